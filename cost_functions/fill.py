@@ -1,0 +1,25 @@
+"""Smooth continuation of a picture into the places where it is unknown."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def fill(values: Tensor, known: Tensor) -> Tensor:
+    """Keeps `values` where `known` is 1 and spreads them over the rest, through a pyramid, in linear time."""
+    return _spread(values * known, known)
+
+
+def _spread(weighted: Tensor, weight: Tensor) -> Tensor:
+    height, width = weight.shape[-2:]
+    if max(height, width) == 1:
+        return weighted / weight.clamp(min=1e-12)
+    sums, mass = _halve(weighted), _halve(weight)
+    boost = 1 / mass.clamp(min=0.25)  # a cell that is a quarter known counts as known one level up
+    coarse = _spread(sums * boost, mass * boost)
+    return weighted + (1 - weight) * F.interpolate(coarse, scale_factor=2, mode="bilinear")[..., :height, :width]
+
+
+def _halve(planes: Tensor) -> Tensor:
+    height, width = planes.shape[-2:]
+    padded = F.pad(planes, (1, 1 + width % 2, 1, 1 + height % 2), mode="replicate")
+    return F.avg_pool2d(F.avg_pool2d(padded, 3, stride=1), 2)

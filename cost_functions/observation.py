@@ -1,0 +1,54 @@
+"""What is left of a picture, and the paper's costs for agreeing with it."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..steering.protocols import Codec, Step
+from .operators import Degradation
+
+
+@dataclass(frozen=True)
+class Observation:
+    """y = A x, where `known` is 1. Both are at the resolution of y."""
+
+    operator: Degradation
+    values: Tensor
+    known: Tensor
+    masked: bool
+    """Whether any of `known` is under 1. Kept here so that no run has to ask the device."""
+
+    def to(self, device: torch.device) -> "Observation":
+        return Observation(self.operator.to(device), self.values.to(device), self.known.to(device), self.masked)
+
+    def known_cells(self, codec: Codec, level: float) -> Tensor:
+        """The share of each latent cell that is held at a noise level. A half-known pixel is let go half way."""
+        held = (self.known > 1 - level).float()
+        return codec.cells(F.interpolate(held, scale_factor=self.operator.scale))
+
+
+class ObservationCost:
+    """The part that inpainting and restoration share. `latent` is the encoded guess."""
+
+    def __init__(self, observation: Observation, codec: Codec, latent: Tensor) -> None:
+        self.observation, self.codec, self.latent = observation.to(latent.device), codec, latent
+        self.needs_decoder = not observation.operator.is_identity
+        self.last_look = 1.0
+
+    def look_is_due(self, step: Step, gap: float) -> bool:
+        """Spaces the passes through the VAE by noise level, so that their number does not grow with the steps."""
+        due = self.last_look - step.next_level >= gap
+        if due:
+            self.last_look = step.next_level
+        return due
+
+    def latent_loss(self, estimate: Tensor) -> Tensor:
+        """Equation 3, over the known cells."""
+        return (self.observation.known_cells(self.codec, 0.5) * (estimate - self.latent) ** 2).mean((1, 2, 3))
+
+    def pixel_loss(self, picture: Tensor) -> Tensor:
+        """Equation 4, on the paper's range of [-1, 1]."""
+        error = 2 * (self.observation.operator(picture) - self.observation.values)
+        return (self.observation.known * error**2).mean((1, 2, 3))

@@ -1,0 +1,95 @@
+"""The goal for a picture that was blurred, shrunk, made grey or made noisy, with or without a mask."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..steering.protocols import Codec, Pull, Step
+from .fill import fill
+from .observation import Observation, ObservationCost
+from .shrinkage import shrink
+from .wiener import Wiener
+
+LOOK_GAP = 0.07
+FIRST_LOOK = 0.88  # above this noise level, a sharp picture and its blurred guess look alike
+DITHER = 0.06
+KEEP = -0.4  # partly reversing the noise undoes the details that it, and not the observation, has just caused
+LAST_GAIN = 0.8  # no model call follows the last correction to clean it
+
+
+def _white(shape: torch.Size, device: torch.device) -> Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+class Lens:
+    """Shows a picture as it would look if degraded like the observation and then restored without a model."""
+
+    def __init__(self, observation: Observation, noise: Tensor) -> None:
+        self.observation = observation
+        self.inverse = Wiener(observation.operator, observation.values, noise.to(observation.values.device))
+
+    def __call__(self, picture: Tensor) -> Tensor:
+        degraded = self.observation.operator(picture)
+        return self.inverse(fill(degraded, self.observation.known) if self.observation.masked else degraded).expand_as(
+            picture
+        )
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """Met when the picture, seen through the lens, is the guess."""
+
+    observation: Observation
+    noise: Tensor
+    """The standard deviation per item, shaped (batch, 1, 1, 1)."""
+    guess: Tensor
+    is_exact = False
+
+    @classmethod
+    def of(cls, observation: Observation, noise: Tensor, device: torch.device) -> "Restoration":
+        """Works out the guess on `device`, and keeps it beside the observation."""
+        values = observation.values.to(device)
+        inverse = Wiener(observation.operator.to(device), values, noise.to(device))
+        grain = inverse(noise.to(device) * _white(values.shape[1:], device))
+        guess = shrink(inverse(values), grain, observation.operator.scale).to(observation.values.device)
+        return cls(observation, noise, guess.expand(-1, 3, -1, -1))
+
+    def start(self, codec: Codec, latent: Tensor) -> "RestorationCost":
+        return RestorationCost(self, codec, latent)
+
+    def finish(self, picture: Tensor) -> Tensor:
+        lens = Lens(self.observation.to(picture.device), self.noise)
+        return (picture + self.guess.to(picture.device) - lens(picture)).clamp(0, 1)
+
+
+class RestorationCost(ObservationCost):
+    """Δ = Enc(guess + dither) - Enc(lens(Dec D) + dither).
+
+    A difference of encodings cancels the VAE's own error. An encoder magnifies faint patterns in a smooth picture,
+    leftover noise above all; under the same grain on both sides it answers in proportion.
+    """
+
+    def __init__(self, goal: Restoration, codec: Codec, latent: Tensor) -> None:
+        super().__init__(goal.observation, codec, latent)
+        self.lens = Lens(self.observation, goal.noise)
+        self.guess = goal.guess.to(latent.device)
+        self.dither = DITHER * _white(goal.guess.shape[-2:], latent.device)
+
+    @cached_property
+    def target(self) -> Tensor:
+        return self._encode(self.guess)
+
+    def _encode(self, picture: Tensor) -> Tensor:
+        return self.codec.encode((picture + self.dither).clamp(0, 1))
+
+    def pull(self, step: Step) -> Pull:
+        known, last = self.observation.known_cells(self.codec, step.level), step.next_level == 0
+        if step.next_level > FIRST_LOOK and not self.observation.operator.greyscale:
+            delta = self.latent - step.estimate
+        elif last or self.look_is_due(step, LOOK_GAP):
+            delta = (LAST_GAIN if last else 1) * (self.target - self._encode(self.lens(step.picture)))
+        else:
+            delta = torch.zeros_like(step.estimate)
+        return Pull(known * delta, known, KEEP * known)
