@@ -1,0 +1,157 @@
+"""Steers a MODEL under any sampler node, through the host's wrappers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import comfy.model_sampling
+from comfy.model_patcher import ModelPatcher
+from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper_with_key
+from comfy.samplers import CFGGuider
+from comfy.sd import VAE
+from torch import Tensor
+
+from ..steering.direct import Direct
+from ..steering.paper import Paper
+from ..steering.protocols import Method
+from ..steering.trajectory import Trajectory
+from .codec import StandInCodec, VaeCodec, find_tiny_vae, still
+from .gradients import gradients
+from .guidance import Guidance
+
+KEY = "flowchef"
+UNSTEERABLE = ("ddpm", "dpm_fast", "dpm_adaptive")  # they assume a diffusion model's noise, or stop short of none
+
+
+def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
+    """A clone of `model` that follows `guidance`, after any that it follows already."""
+    model = model.clone()
+    if not guidance.active:
+        return model
+    for earlier in model.get_wrappers(WrappersMP.OUTER_SAMPLE, KEY):
+        guidance = earlier.guidance.then(guidance)
+    tiny = None if guidance.paper else find_tiny_vae(model.get_model_object("latent_format"))
+    model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, tiny))
+    model.set_additional_models(
+        KEY, [(tiny or guidance.active[-1].vae).patcher]
+    )  # loaded with the model, so neither is evicted
+    return model
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    guidance: Guidance
+    tiny: VAE | None
+
+    def __call__(
+        self, executor: WrapperExecutor, noise: Tensor, latent: Tensor, sampler: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
+        """Checks everything before a model is loaded. The guider's options are a copy that lasts for this run."""
+        guider = executor.class_obj
+        _check_model(guider.model_patcher)
+        if _name(sampler) in UNSTEERABLE:
+            raise ValueError(
+                f"FlowChef cannot steer the {_name(sampler)} sampler, which does not suit flow models. Try euler."
+            )
+        for target in self.guidance.active:
+            target.check_fits(latent)
+            _check_vae(target.vae, guider.model_patcher)
+            if len(latent) < len(target.samples):
+                noise, latent = (part.repeat_interleave(len(target.samples), 0) for part in (noise, latent))
+        if not latent.isfinite().all():
+            raise ValueError("The latent holds NaN or infinite values. Check the node that made it.")
+        add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, self._sample, guider.model_options, is_model_options=True)
+        return executor(noise, latent, sampler, *args, **kwargs)
+
+    def _sample(
+        self,
+        executor: WrapperExecutor,
+        guider: CFGGuider,
+        sigmas: Tensor,
+        extra_args: dict[str, Any],
+        callback: Callable[..., None] | None,
+        noise: Tensor,
+        latent: Tensor,
+        mask: Tensor | None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Tensor:
+        schedule, sampling = sigmas.tolist(), guider.inner_model.model_sampling
+        trajectory = Trajectory(
+            self._method(guider, schedule, noise),
+            extra_args.get("seed") or 0,
+            1.0 if mask is None else still(mask),
+            getattr(sampling, "noise_scale", 1.0),
+        )
+
+        def predict(inner: WrapperExecutor, x: Tensor, sigma: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            def denoise(state: Tensor) -> Tensor:
+                return still(inner(state.reshape(x.shape), sigma, *args, **kwargs))
+
+            if x.shape != noise.shape:
+                raise ValueError(
+                    f"The {_name(executor.class_obj)} sampler works on tiles, which FlowChef cannot steer."
+                )
+            level = float(sigma.flatten()[0])  # the one value a call reads back from the device
+            return trajectory.estimate(denoise, still(x), level).reshape(x.shape) if level > 0 else x
+
+        def progress(*args: Any) -> None:
+            if trajectory.last is None:
+                raise ValueError(
+                    f"The {_name(executor.class_obj)} sampler bypasses model patches, so FlowChef cannot steer it."
+                )
+            if callback:
+                callback(*args)
+
+        add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, predict, guider.model_options, is_model_options=True)
+        result = executor(guider, sigmas, extra_args, progress, noise, latent, mask, *args, **kwargs)
+        if len(schedule) < 2:
+            return result
+        end = schedule[-1]  # above 0 in a split run, whose latent the host keeps divided by 1 - s
+        result = trajectory.state(still(result) * (1 - end), end).reshape(result.shape) / (1 - end)
+        if not result.isfinite().all():
+            raise ValueError(
+                "Steering ended in NaN or infinite values. Try a lower learning rate, or a VAE in bf16 or fp32."
+            )
+        if end == 0:
+            progress(len(schedule) - 2, result, result, len(schedule) - 1)  # nodes keep the last preview as an output
+        return result
+
+    def _method(self, guider: CFGGuider, schedule: list[float], noise: Tensor) -> Method:
+        latent_format, last = guider.inner_model.latent_format, self.guidance.active[-1]
+        if self.tiny:
+            codec: VaeCodec = StandInCodec(self.tiny, latent_format, last.goal.guess, last.samples.to(noise.device))
+        else:
+            codec = VaeCodec(last.vae, latent_format, last.goal.guess.shape[-2:])
+        costs = [
+            (target.goal.start(codec, codec.from_samples(target.samples.to(noise.device))), target.strength)
+            for target in self.guidance.active
+        ]
+        paper = self.guidance.paper
+        return Paper(costs, codec, paper, schedule, gradients) if paper else Direct(costs, codec)
+
+
+def _name(sampler: Any) -> str:
+    function = getattr(sampler, "sampler_function", sampler)
+    return getattr(function, "__name__", type(function).__name__).removeprefix("sample_").removesuffix("_function")
+
+
+def _check_model(model: ModelPatcher) -> None:
+    sampling = model.get_model_object("model_sampling")
+    picture_to_picture = getattr(comfy.model_sampling, "IMG_TO_IMG_FLOW", ())
+    if not isinstance(sampling, comfy.model_sampling.CONST) or isinstance(sampling, picture_to_picture):
+        raise ValueError(
+            f"This model ({type(model.model.model_config).__name__}) is not a rectified-flow model that starts from "
+            "noise. FlowChef steers those, such as Flux, SD3, Qwen-Image, Z-Image and Wan."
+        )
+
+
+def _check_vae(vae: VAE, model: ModelPatcher) -> None:
+    wanted = model.get_model_object("latent_format")
+    if (vae.latent_channels, vae.latent_dim) != (wanted.latent_channels, wanted.latent_dimensions):
+        raise ValueError(
+            f"The guidance's VAE ({vae.latent_channels} channels, {vae.latent_dim}-D) is not of the model's family "
+            f"({type(wanted).__name__}: {wanted.latent_channels} channels, {wanted.latent_dimensions}-D). "
+            "Use the model's own VAE."
+        )

@@ -1,0 +1,25 @@
+from comfy.model_patcher import ModelPatcher
+from comfy_api.latest import io
+
+from ..host.guidance import Guidance
+from ..host.patch import steer
+from .schema import GuidanceSocket, schema
+
+
+class FlowChefApply(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            cls,
+            "Steer a model (FlowChef)",
+            "Makes a model follow a guidance under any sampler node.",
+            [
+                io.Model.Input("model", tooltip="A flow model, such as Flux, SD3, Qwen-Image, Z-Image or Wan."),
+                GuidanceSocket.Input("guidance", tooltip="What the picture must satisfy."),
+            ],
+            [io.Model.Output(tooltip="The steered model. The original is unchanged.")],
+        )
+
+    @classmethod
+    def execute(cls, model: ModelPatcher, guidance: Guidance) -> io.NodeOutput:
+        return io.NodeOutput(steer(model, guidance))

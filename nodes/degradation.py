@@ -1,0 +1,104 @@
+from comfy.sd import VAE
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..cost_functions.degradation import undo
+from ..cost_functions.operators import Degradation, blur_kernel
+from ..host import images
+from ..host.codec import encode_stills
+from ..host.guidance import Guidance, Target
+from .schema import GuidanceSocket, schema
+
+
+class DegradationLoss(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            cls,
+            "Restore: inpaint, upscale, deblur (FlowChef)",
+            "Say what happened to a picture, in any combination, and the model undoes it.",
+            [
+                io.Vae.Input("vae", tooltip="The model's VAE."),
+                io.Image.Input("image", tooltip="The picture as you have it."),
+                io.Int.Input("scale", default=1, min=1, max=16, tooltip="How many times larger the result is."),
+                io.Float.Input(
+                    "blur_sigma",
+                    default=0.0,
+                    min=0.0,
+                    max=64.0,
+                    step=0.1,
+                    tooltip="The Gaussian blur to remove, in pixels of the result.",
+                ),
+                io.Boolean.Input(
+                    "greyscale", default=False, tooltip="The colour was lost: keep the brightness and invent colours."
+                ),
+                io.Float.Input(
+                    "strength",
+                    default=1.0,
+                    min=0.0,
+                    max=1.0,
+                    step=0.05,
+                    tooltip="1 holds the picture to the end; 0.5 lets go half way; 0 is off.",
+                ),
+                io.Float.Input(
+                    "noise",
+                    default=-1.0,
+                    min=-1.0,
+                    max=1.0,
+                    step=0.005,
+                    optional=True,
+                    tooltip="Grain and JPEG error to leave out: 0.02 is mild, 0.1 heavy. -1 measures it.",
+                ),
+                io.Mask.Input("mask", optional=True, tooltip="White is repainted, black is kept."),
+                io.Image.Input(
+                    "kernel",
+                    optional=True,
+                    tooltip="The path of a motion blur, white on black, in pixels of the result.",
+                ),
+                GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well."),
+            ],
+            [
+                GuidanceSocket.Output(display_name="guidance", tooltip="For the sampler and for Exact decode."),
+                io.Latent.Output(tooltip="The latent to start from, at the size of the result."),
+            ],
+            aliases=[
+                "inpaint",
+                "outpaint",
+                "upscale",
+                "super resolution",
+                "deblur",
+                "sharpen",
+                "denoise",
+                "colorize",
+                "colourise",
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        vae: VAE,
+        image: Tensor,
+        scale: int,
+        blur_sigma: float,
+        greyscale: bool,
+        strength: float,
+        noise: float = -1.0,
+        mask: Tensor | None = None,
+        kernel: Tensor | None = None,
+        guidance: Guidance | None = None,
+    ) -> io.NodeOutput:
+        images.check_size(scale * image.shape[1], scale * image.shape[2])
+        picture = images.to_picture(image)
+        known = images.to_known(mask, picture)
+        operator = Degradation(
+            scale, blur_kernel(blur_sigma, None if kernel is None else images.to_kernel(kernel)), greyscale
+        )
+        if operator.is_identity and noise <= 0 and known.min() == 1:
+            raise ValueError(
+                "There is nothing to restore. Paint a mask, or set scale, blur_sigma, greyscale, noise or a kernel."
+            )
+        shape = (images.common_batch(image=len(picture), mask=len(known)), -1, -1, -1)
+        goal = undo(operator, picture.expand(shape), known.expand(shape), None if noise < 0 else noise, vae.device)
+        target = Target(goal, strength if known.any() else 0, vae, encode_stills(vae, goal.guess))
+        return io.NodeOutput((guidance or Guidance()).then(Guidance((target,))), {"samples": target.samples})
