@@ -1,8 +1,8 @@
 """The goal for a picture that is intact outside a mask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from ..steering.protocols import Codec, Pull, Step
@@ -10,21 +10,34 @@ from .fill import fill
 from .observation import Observation, ObservationCost
 
 LOOK_GAP = 0.22
+CONTEXT = 8  # cells round the hole that pass through the VAE with it
 KEEP_KNOWN = 0.87  # a known cell's noise remembers past corrections; under 1, they cannot pile up
 MIXING = 4  # the hole keeps (s'(1-s) / s(1-s'))^MIXING of its noise: the same churn at any number of steps
+
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Inpainting:
     observation: Observation
+    holes: list[tuple[Span, Span]]
+    """Per item, the first and last row and column that are not wholly known."""
     is_exact = True
+
+    @classmethod
+    def of(cls, observation: Observation) -> "Inpainting":
+        def span(touched: Tensor) -> Span:
+            places = touched.nonzero().flatten().tolist() or [0]
+            return places[0], places[-1]
+
+        return cls(observation, [(span(hole.any(1)), span(hole.any(0))) for hole in observation.known[:, 0] < 1])
 
     @property
     def guess(self) -> Tensor:
         return self.observation.values
 
     def start(self, codec: Codec, latent: Tensor) -> "InpaintingCost":
-        return InpaintingCost(self.observation, codec, latent)
+        return InpaintingCost(self, codec, latent)
 
     def finish(self, picture: Tensor) -> Tensor:
         return paste(self.observation.to(picture.device), picture)
@@ -36,16 +49,44 @@ def paste(observation: Observation, picture: Tensor) -> Tensor:
     return (picture + correction).clamp(0, 1).lerp(observation.values, observation.known)
 
 
+class Window:
+    """One item's hole and its surroundings. The rest of the picture never has to pass through the VAE again."""
+
+    def __init__(self, observation: Observation, codec: Codec, items: slice, hole: tuple[Span, Span]) -> None:
+        spans = [(max(0, first // codec.cell - CONTEXT), last // codec.cell + CONTEXT + 1) for first, last in hole]
+        self.cells = (items, slice(None), *(slice(*span) for span in spans))
+        pixels = (items, slice(None), *(slice(codec.cell * first, codec.cell * end) for first, end in spans))
+        self.observation = replace(observation, values=observation.values[pixels], known=observation.known[pixels])
+        self.codec = codec.for_part(self.observation.values.shape[-2:])
+
+    @cached_property
+    def encoded_guess(self) -> Tensor:
+        return self.codec.encode(self.observation.values)
+
+    def change(self, estimate: Tensor) -> Tensor:
+        """How the encoding differs once the hole holds the estimate. A difference cancels what cropping does to it."""
+        picture = paste(self.observation, self.codec.decode(estimate[self.cells]).clamp(0, 1))
+        return self.codec.encode(picture) - self.encoded_guess
+
+
 class InpaintingCost(ObservationCost):
+    def __init__(self, goal: Inpainting, codec: Codec, latent: Tensor) -> None:
+        super().__init__(goal.observation, codec, latent)
+        self.target = latent
+        self.windows = [
+            Window(self.observation, codec, slice(item, item + 1) if len(latent) > 1 else slice(None), hole)
+            for item, hole in enumerate(goal.holes)
+        ]
+
     def pull(self, step: Step) -> Pull:
         level, next_level = step.level, step.next_level
         if next_level > 0 and self.look_is_due(step, LOOK_GAP):
             # Cells on the rim encode both sides of it, so their target must follow what grows in the hole.
-            self.latent = self.codec.encode(paste(self.observation, step.picture))
+            self.target = self.latent.expand_as(step.estimate).clone()
+            for window in self.windows:
+                self.target[window.cells] += window.change(step.estimate)
         known = self.observation.known_cells(self.codec, level)
         keep_hole = (next_level * (1 - level) / (level * (1 - next_level))) ** MIXING
         # Overshooting at high noise makes the model heed known cells that it would take for noise.
-        delta = (1 + next_level) * known * (self.latent - step.estimate)
-        return Pull(
-            delta, known, torch.lerp(torch.full_like(known, keep_hole), torch.full_like(known, KEEP_KNOWN), known)
-        )
+        delta = (1 + next_level) * known * (self.target - step.estimate)
+        return Pull(delta, known, keep_hole + (KEEP_KNOWN - keep_hole) * known)

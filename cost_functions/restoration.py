@@ -12,9 +12,9 @@ from .observation import Observation, ObservationCost
 from .shrinkage import shrink
 from .wiener import Wiener
 
-LOOK_GAP = 0.07
+LOOK_GAP = 0.09
 FIRST_LOOK = 0.88  # above this noise level, a sharp picture and its blurred guess look alike
-DITHER = 0.06
+DITHER = 0.045
 KEEP = -0.4  # partly reversing the noise undoes the details that it, and not the observation, has just caused
 LAST_GAIN = 0.8  # no model call follows the last correction to clean it
 

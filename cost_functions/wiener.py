@@ -6,9 +6,8 @@ from torch import Tensor
 
 from .operators import Degradation, fft_size, from_opponent, to_opponent
 
-QUANTISATION = 0.002  # a little over the error of 8-bit files: no picture is trusted more
 SLOPE, CORNER = 1.3, 0.02  # photographs have a power of (f² + CORNER²)^-SLOPE, with f in cycles per pixel
-UNEXPLAINED = 0.3  # the share of that power which a model's estimate is taken to miss
+UNEXPLAINED = 0.6  # the share of that power which a model's estimate is taken to miss
 MARGIN_STEPS = 16
 
 
@@ -34,7 +33,7 @@ class Wiener:
         power = (down[:, None] ** 2 + across**2 + CORNER**2) ** -SLOPE
         transfer = operator.transfer((len(down), len(across)), device)
         seen = (transfer.abs() ** 2 * power).reshape(self.scale, rows, self.scale, columns).mean((0, 2))
-        variance = noise.clamp(min=QUANTISATION) ** 2
+        variance = noise**2
         self.amplitude = UNEXPLAINED * _fit_amplitude(to_opponent(observed), seen, variance)
         self.precision = 1 / (self.amplitude * seen + variance)
         self.back = power * transfer.conj()

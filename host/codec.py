@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 import comfy.model_management
 import comfy.utils
@@ -11,7 +10,6 @@ import torch.nn.functional as F
 from comfy.latent_formats import LatentFormat
 from comfy.sd import VAE
 from comfy.taesd.taesd import TAESD
-from nodes import VAELoader
 from torch import Tensor
 
 from .images import to_image, to_picture
@@ -33,26 +31,19 @@ def _pad(picture: Tensor, cell: int) -> Tensor:
 def encode_stills(vae: VAE, picture: Tensor) -> Tensor:
     """The host's LATENT samples. One picture at a time, since a video VAE reads a batch as frames."""
     padded = _pad(picture.clamp(0, 1), vae.spacial_compression_encode())
-    return torch.cat([vae.encode(to_image(item)) for item in padded.split(1)]).float()
+    return torch.cat([vae.encode(to_image(item).contiguous()) for item in padded.split(1)]).float()
 
 
 def decode_stills(vae: VAE, samples: Tensor) -> Tensor:
     return to_picture(vae.decode(samples).flatten(0, -4), "decoded picture")
 
 
-def find_tiny_vae(latent_format: LatentFormat) -> VAE | None:
-    """The tiny autoencoder of this latent space, if its encoder and decoder are in models/vae_approx."""
-    wanted = (latent_format.taesd_decoder_name or "").removesuffix("_decoder")
-    installed = VAELoader.INPUT_TYPES()["required"]["vae_name"][0]
-    return next((VAELoader().load_vae(name)[0] for name in installed if wanted and Path(name).stem == wanted), None)
-
-
 class VaeCodec:
     """Calls the network itself: `VAE.decode` would move models about and copy to the CPU at every step."""
 
-    def __init__(self, vae: VAE, latent_format: LatentFormat, size: torch.Size) -> None:
+    def __init__(self, vae: VAE, latent_format: LatentFormat, size: torch.Size, cell: int | None = None) -> None:
         self.vae, self.format, self.size = vae, latent_format, size
-        self.cell: int = vae.spacial_compression_encode()
+        self.cell: int = cell or vae.spacial_compression_encode()
         self.tile = self._largest_tile()
         # The host's mapping to [0, 1] without its clamp, which would stop gradients.
         self.bias, half = vae.process_output(torch.tensor([0.0, 0.5])).tolist()
@@ -65,9 +56,12 @@ class VaeCodec:
             vae.memory_used_decode((1, vae.latent_channels, *[1] * (vae.latent_dim - 2), 64, 64), vae.vae_dtype) / 64**2
         )
         if isinstance(vae.first_stage_model, TAESD):
-            per_cell /= 8  # the host quotes a full-size VAE's figure for it
+            per_cell *= (self.cell / 8) ** 2 / 8  # the host quotes a full-size 8x VAE's figure for it
         budget = min(MEMORY_BUDGET, comfy.model_management.get_free_memory(vae.device))
         return max(math.isqrt(int(budget / max(per_cell, 1))), 256 // self.cell)
+
+    def for_part(self, size: torch.Size) -> "VaeCodec":
+        return VaeCodec(self.vae, self.format, size, self.cell)
 
     def from_samples(self, samples: Tensor) -> Tensor:
         """The host's latent in the model's scale, without its time axis."""
@@ -107,20 +101,3 @@ class VaeCodec:
         return comfy.utils.tiled_scale(
             values, network, side, side, self.tile // 8 * cell_in, cell_out / cell_in, channels, device
         )
-
-
-class StandInCodec(VaeCodec):
-    """A tiny autoencoder, corrected to agree with the real VAE on one picture, so that it shifts no colours."""
-
-    def __init__(self, tiny: VAE, latent_format: LatentFormat, picture: Tensor, samples: Tensor) -> None:
-        super().__init__(tiny, latent_format, picture.shape[-2:])
-        latent, picture = self.from_samples(samples), picture.to(samples.device).clamp(0, 1)
-        self.latent_error = latent - super().encode(picture)
-        tint = F.interpolate(self.cells(picture - super().decode(latent)), scale_factor=self.cell, mode="bilinear")
-        self.tint = tint[..., : self.size[0], : self.size[1]]
-
-    def encode(self, picture: Tensor) -> Tensor:
-        return super().encode(picture) + self.latent_error
-
-    def decode(self, latent: Tensor) -> Tensor:
-        return super().decode(latent) + self.tint

@@ -15,9 +15,10 @@ from ..steering.direct import Direct
 from ..steering.paper import Paper
 from ..steering.protocols import Method
 from ..steering.trajectory import Trajectory
-from .codec import StandInCodec, VaeCodec, find_tiny_vae, still
+from .codec import VaeCodec, still
 from .gradients import gradients
 from .guidance import Guidance
+from .stand_in import StandInCodec, find_tiny_vae
 
 KEY = "flowchef"
 UNSTEERABLE = ("ddpm", "dpm_fast", "dpm_adaptive")  # they assume a diffusion model's noise, or stop short of none
@@ -30,12 +31,11 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
         return model
     for earlier in model.get_wrappers(WrappersMP.OUTER_SAMPLE, KEY):
         guidance = earlier.guidance.then(guidance)
-    tiny = None if guidance.paper else find_tiny_vae(model.get_model_object("latent_format"))
+    last = guidance.active[-1]
+    tiny = None if guidance.paper else find_tiny_vae(model.get_model_object("latent_format"), last)
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
     model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, tiny))
-    model.set_additional_models(
-        KEY, [(tiny or guidance.active[-1].vae).patcher]
-    )  # loaded with the model, so neither is evicted
+    model.set_additional_models(KEY, [(tiny or last.vae).patcher])  # loaded with the model, so neither is evicted
     return model
 
 
@@ -121,7 +121,7 @@ class Steering:
     def _method(self, guider: CFGGuider, schedule: list[float], noise: Tensor) -> Method:
         latent_format, last = guider.inner_model.latent_format, self.guidance.active[-1]
         if self.tiny:
-            codec: VaeCodec = StandInCodec(self.tiny, latent_format, last.goal.guess, last.samples.to(noise.device))
+            codec: VaeCodec = StandInCodec(self.tiny, latent_format, last)
         else:
             codec = VaeCodec(last.vae, latent_format, last.goal.guess.shape[-2:])
         costs = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from torch import Tensor
+from torch import Size, Tensor
 
 Denoiser = Callable[[Tensor], Tensor]
 """x to D, at one noise level."""
@@ -13,6 +13,13 @@ Denoiser = Callable[[Tensor], Tensor]
 
 class Codec(Protocol):
     """Converts between latents and RGB pictures of one size, in [0, 1] and unclamped."""
+
+    cell: int
+    """Pixels along one side of a latent cell."""
+
+    def for_part(self, size: Size) -> "Codec":
+        """A codec for a part of the picture that begins on a cell."""
+        ...
 
     def encode(self, picture: Tensor) -> Tensor: ...
 
