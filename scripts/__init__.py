@@ -1,0 +1,1 @@
+"""Commands for developers. They need only the standard library."""
