@@ -1,0 +1,40 @@
+"""Measures FlowChef through the real host. docs/benchmarks.md explains each suite."""
+
+import argparse
+from pathlib import Path
+
+import comfy.utils
+import torch
+
+from ..scripts.bootstrap import ROOT
+from . import interfaces, production, restore, rig, samplers
+from .metrics import Lpips
+from .trials import Bench
+
+SUITES = {"restore": restore.run, "samplers": samplers.run, "interfaces": interfaces.run, "production": production.run}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("dev.py bench", description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=list(SUITES), default="restore")
+    parser.add_argument("--count", type=int, default=8, help="pictures to report on")
+    parser.add_argument("--seeds", type=int, default=2, help="per picture; no two runs share one")
+    parser.add_argument("--lpips", type=Path, help="LPIPS weights; without them it is left out")
+    parser.add_argument("--out", type=Path, help="default: output/bench/MODEL")
+    parser.add_argument("--resume", action="store_true", help="keep rivals' runs in the output folder, and reuse them")
+    rig.add_arguments(parser)
+    restore.add_arguments(parser)
+    args = parser.parse_args()
+    comfy.utils.set_progress_bar_enabled(False)
+    # Not inference mode: rivals then get plain autograd, at its full speed.
+    with torch.no_grad():
+        loaded = rig.load(args)
+        args.out = args.out or ROOT / "output" / "bench" / loaded.name
+        saved = args.out / "rivals" if args.resume else None
+        (saved or args.out).mkdir(parents=True, exist_ok=True)
+        SUITES[args.suite](Bench(loaded, args.lpips and Lpips(args.lpips), saved), args)
+    print(f"Results are in {args.out}")
+
+
+if __name__ == "__main__":
+    main()

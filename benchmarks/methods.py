@@ -1,0 +1,189 @@
+"""Our method and its rivals. Each turns the same job into a latent, which the same FlowChefDecode finishes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import comfy.sample
+import comfy.samplers
+import torch
+import torch.nn.functional as F
+from nodes import common_ksampler
+from torch import Tensor
+
+from ..cost_functions.observation import Observation
+from ..host.codec import VaeCodec, still
+from ..host.guidance import Guidance
+from ..nodes import FlowChefApply, FlowChefPaperSettings
+from ..scripts.bootstrap import load_pack
+from .rig import Rig, call
+
+Denoise = Callable[[Tensor, float], Tensor]
+OURS = "FlowChef"
+
+
+@dataclass(frozen=True)
+class Job:
+    rig: Rig
+    prompt: str
+    seed: int
+    guidance: Guidance
+    latent: dict[str, Tensor]
+    sampler: str = "euler"
+
+    @property
+    def observation(self) -> Observation:
+        return self.guidance.targets[0].goal.observation  # type: ignore[attr-defined]
+
+    @property
+    def prompts(self) -> tuple[list[Any], list[Any]]:
+        return self.rig.encode(self.prompt), self.rig.encode("")
+
+    def codec(self) -> VaeCodec:
+        return VaeCodec(
+            self.rig.vae, self.rig.model.model.latent_format, self.guidance.targets[0].goal.guess.shape[-2:]
+        )
+
+    def known_cells(self, least: float) -> Tensor:
+        """1 for each latent cell of which at least that share is known."""
+        return (self.codec().cells(self.observation.known) >= least).float()
+
+    def masked_latent(self, least: float) -> dict[str, Tensor]:
+        mask = F.interpolate(1 - self.known_cells(least), self.observation.known.shape[-2:])
+        return self.latent | {"noise_mask": mask}
+
+    def ksampler(self, model: Any, steps: int, latent: dict[str, Tensor]) -> Any:
+        return common_ksampler(model, self.seed, steps, self.rig.cfg, self.sampler, "simple", *self.prompts, latent)[0][
+            "samples"
+        ]
+
+    def loop(self, sigmas: Tensor, step: Callable[[Denoise, Tensor, float, float], Tensor]) -> Any:
+        """Runs a rival's own step inside the host's sampling, with the VAE loaded beside the model."""
+
+        def sampler(model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], **_: Any) -> Tensor:
+            def denoise(state: Tensor, level: float) -> Tensor:
+                return still(model(state.reshape(x.shape), x.new_full((len(x),), level), **extra_args))
+
+            state = still(x)
+            for level, next_level in pairwise(sigmas.tolist()):
+                state = step(denoise, state, level, next_level)
+            return state.reshape(x.shape)
+
+        model, samples = self.rig.model.clone(), self.latent["samples"]
+        model.set_additional_models("benchmark", [self.rig.vae.patcher])
+        noise = comfy.sample.prepare_noise(samples, self.seed)  # also seeds the steps' own noise
+        return comfy.sample.sample_custom(
+            model, noise, self.rig.cfg, comfy.samplers.KSAMPLER(sampler), sigmas, *self.prompts, samples, seed=self.seed
+        )
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    steps: int
+    run: Callable[[Job, int, Any], Any]
+    """Takes the job, the steps and a setting."""
+    settings: Sequence[Any] = (None,)
+    """What tuning chooses from. Floats are a ladder to climb; anything else is tried in full."""
+    masks_only: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.steps} steps"
+
+
+def ours(job: Job, steps: int, _: None) -> Any:
+    return job.ksampler(FlowChefApply.execute(job.rig.model, job.guidance)[0], steps, job.latent)
+
+
+def published(backpropagate: bool) -> Callable[[Job, int, float], Any]:
+    def run(job: Job, steps: int, rate: float) -> Any:
+        scale = 1e-3 if job.observation.operator.is_identity else 1e3  # Table 7
+        (guidance,) = FlowChefPaperSettings.execute(
+            job.guidance, "custom", rate, "Adam", scale, 1, steps, "auto", backpropagate
+        ).args
+        return job.ksampler(FlowChefApply.execute(job.rig.model, guidance)[0], steps, job.latent)
+
+    return run
+
+
+def stock_mask(job: Job, steps: int, setting: dict[str, float]) -> Any:
+    return job.ksampler(job.rig.model, steps, job.masked_latent(setting["known"]))
+
+
+def flowdps(job: Job, steps: int, rate: float) -> Any:
+    codec, seen = job.codec(), job.observation.to(job.rig.model.load_device)
+    blank = F.interpolate(torch.zeros_like(seen.values), scale_factor=seen.operator.scale)
+    adjoint = torch.func.vjp(seen.operator, blank)[1]
+
+    def step(denoise: Denoise, x: Tensor, level: float, next_level: float) -> Tensor:
+        estimate = fitted = denoise(x, level)
+        for _ in range(3):
+            with torch.enable_grad():
+                fitted = fitted.detach().requires_grad_()
+                residual = 2 * seen.known * (seen.values - seen.operator(codec.decode(fitted)))
+                distance = (seen.operator.scale**2 * adjoint(residual)[0]).norm()  # the pseudo-inverse, for a downscale
+                fitted = fitted.detach() - rate * torch.autograd.grad(distance, fitted)[0]
+        noise = math.sqrt(next_level) * (x - (1 - level) * estimate) / level + math.sqrt(
+            1 - next_level
+        ) * torch.randn_like(x)
+        return estimate.lerp(fitted, level).lerp(noise, next_level)
+
+    even = torch.linspace(1, 0, steps + 1)
+    return job.loop(4 * even / (1 + 3 * even), step)
+
+
+def ding(job: Job, steps: int, setting: dict[str, float]) -> Any:
+    device = job.rig.model.load_device
+    target, known = (
+        job.codec().from_samples(job.latent["samples"].to(device)),
+        job.known_cells(setting["known"]).to(device),
+    )
+
+    def step(denoise: Denoise, x: Tensor, level: float, s: float) -> Tensor:
+        estimate = denoise(x, level)
+        if s == 0:
+            return estimate.lerp(target, known)
+        mean = (1 - s) * estimate + s * math.sqrt(1 - s**2) * (x - (1 - level) * estimate) / level
+        probe = mean + s**2 * torch.randn_like(x)
+        observed = probe + (1 - s) * (target - denoise(probe, s))
+        gain = known * s**4 / (s**4 + (1 - s) ** 2 * 1e-4)
+        return mean.lerp(observed, gain) + s**2 * (1 - gain).sqrt() * torch.randn_like(x)
+
+    return job.loop(
+        comfy.samplers.calculate_sigmas(job.rig.model.get_model_object("model_sampling"), "simple", steps), step
+    )
+
+
+def lanpaint(folder: Path) -> Callable[[Job, int, dict[str, Any]], Any]:
+    node = load_pack("lanpaint_pack", folder).NODE_CLASS_MAPPINGS["LanPaint_KSampler"]
+
+    def run(job: Job, steps: int, setting: dict[str, Any]) -> Any:
+        latent, model = job.masked_latent(setting["known"]), job.rig.model.clone()  # it writes to the model
+        inputs = (model, job.seed, steps, job.rig.cfg, "euler", "simple", *job.prompts, latent)
+        return call(node, *inputs, LanPaint_PromptMode=setting["mode"])[0]["samples"]
+
+    return run
+
+
+THRESHOLDS = [{"known": share} for share in (1.0, 0.7, 0.45, 0.2)]
+
+
+def _ladder(middle: float) -> list[float]:
+    return [middle * 2.0**rung for rung in range(-6, 7)]
+
+
+def rivals(lanpaint_folder: Path) -> Iterator[Method]:
+    yield Method("stock mask", 20, stock_mask, THRESHOLDS, masks_only=True)
+    yield Method("DING", 25, ding, THRESHOLDS, masks_only=True)
+    if lanpaint_folder.is_dir():
+        settings = [
+            threshold | {"mode": mode} for threshold in THRESHOLDS[:3] for mode in ("Image First", "Prompt First")
+        ]
+        yield Method("LanPaint", 20, lanpaint(lanpaint_folder), settings, masks_only=True)
+    yield Method("FlowDPS", 28, flowdps, _ladder(1.5))
+    yield Method("Algorithm 1", 100, published(backpropagate=False), _ladder(0.02))
+    yield Method("Algorithm 2", 15, published(backpropagate=True), _ladder(0.08))

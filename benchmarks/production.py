@@ -1,0 +1,159 @@
+"""Estimates what steering adds on Flux.1 at 1024², by running the real code on tensors that have shapes and no values.
+
+Each operation takes the longer of its arithmetic and its memory traffic on a nominal GPU, with no launch overhead.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import comfy.latent_formats
+import comfy.ops
+import comfy.sd
+import torch
+from comfy.ldm.flux.model import Flux, FluxParams
+from comfy.ldm.models.autoencoder import AutoencodingEngine
+from comfy.ldm.modules.attention import attention_pytorch
+from comfy.ldm.modules.diffusionmodules.model import pytorch_attention
+from comfy.taesd.taesd import TAESD
+from torch import Tensor
+from torch.utils.flop_counter import flop_registry
+
+from ..cost_functions.inpainting import Inpainting
+from ..cost_functions.observation import Observation
+from ..cost_functions.operators import Degradation, gaussian_kernel
+from ..cost_functions.restoration import Restoration
+from ..host.codec import VaeCodec
+from ..host.guidance import Target
+from ..host.stand_in import StandInCodec
+from ..steering.direct import Direct
+from ..steering.protocols import Goal
+from ..steering.trajectory import Trajectory
+from . import report
+from .meters import PeakMemory, tensors
+from .trials import Bench
+
+FLOPS, BANDWIDTH = 165e12, 1e12  # an RTX 4090's data sheet: dense bf16, and bytes a second
+SIDE, META, BF16 = 1024, torch.device("meta"), torch.bfloat16
+FLUX: dict[str, Any] = {"in_channels": 16, "out_channels": 16, "vec_in_dim": 768, "context_in_dim": 4096}
+FLUX |= {"hidden_size": 3072, "num_heads": 24, "depth": 19, "depth_single_blocks": 38, "theta": 10000, "patch_size": 2}
+FLUX |= {"axes_dim": [16, 56, 56], "mlp_ratio": 4.0, "qkv_bias": True, "guidance_embed": True, "txt_ids_dims": []}
+_HALF: dict[str, Any] = {
+    "double_z": True,
+    "z_channels": 16,
+    "resolution": 256,
+    "in_channels": 3,
+    "out_ch": 3,
+    "ch": 128,
+}
+_HALF |= {"ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": []}
+FLUX_VAE = {
+    "encoder_config": {"target": "comfy.ldm.modules.diffusionmodules.model.Encoder", "params": _HALF},
+    "decoder_config": {"target": "comfy.ldm.modules.diffusionmodules.model.Decoder", "params": _HALF},
+    "regularizer_config": {"target": "comfy.ldm.models.autoencoder.DiagonalGaussianRegularizer"},
+}
+JOBS = {  # the operator, and the side of the hole
+    "inpaint 256²": (Degradation(), 256),
+    "inpaint nearly all": (Degradation(), 960),
+    "4x": (Degradation(4), 0),
+    "deblur": (Degradation(1, gaussian_kernel(6)), 0),
+}
+
+
+class Roofline(PeakMemory):
+    seconds = 0.0
+
+    def record(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+        super().record(func, args, kwargs, result)
+        if not func.is_view:
+            count = flop_registry.get(func.overloadpacket)
+            flops = count(*args, **kwargs, out_val=result) if count else 0
+            traffic = sum(tensor.nbytes for tensor in tensors(args, kwargs, result))
+            self.seconds += max(flops / FLOPS, traffic / BANDWIDTH)
+
+
+def _fused_attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> Any:
+    """A GPU never stores the attention matrix. Without a device, torch would."""
+    return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value)[0]
+
+
+def _measure(work: Callable[[], object]) -> Roofline:
+    with (
+        mock.patch("torch.nn.functional.scaled_dot_product_attention", _fused_attention),
+        mock.patch("comfy.ldm.flux.math.optimized_attention", attention_pytorch),  # the host's choice on a GPU
+        mock.patch("comfy.model_management.get_free_memory", return_value=4e9),
+        mock.patch.object(
+            Trajectory, "_fresh_noise", lambda _, like, level: torch.randn_like(like)
+        ),  # has no generator
+        Roofline() as meter,
+    ):
+        work()
+    return meter
+
+
+def _vae(network: torch.nn.Module) -> comfy.sd.VAE:
+    with mock.patch("comfy.ldm.modules.diffusionmodules.model.vae_attention", return_value=pytorch_attention):
+        vae = comfy.sd.VAE(sd=network.state_dict(), dtype=BF16)
+    vae.device = META
+    vae.first_stage_model.to(META)
+    return vae
+
+
+def _model_call() -> Roofline:
+    options = {name: value for name, value in FLUX.items() if name in FluxParams.__annotations__}  # hosts differ
+    flux = Flux(**options, dtype=BF16, device=META, operations=comfy.ops.disable_weight_init)
+    shapes = (1, 16, SIDE // 8, SIDE // 8), (1,), (1, 512, 4096), (1, 768), (1,)
+    return _measure(lambda: flux(*(torch.empty(shape, dtype=BF16, device=META) for shape in shapes)))
+
+
+def _goal(operator: Degradation, hole: int) -> Goal:
+    values = torch.empty(1, 3, SIDE // operator.scale, SIDE // operator.scale, device=META)
+    observation, span = (
+        Observation(operator, values, values[:, :1], hole > 0),
+        ((SIDE - hole) // 2, (SIDE + hole) // 2 - 1),
+    )
+    return (
+        Inpainting(observation, [(span, span)]) if hole else Restoration.of(observation, torch.ones(1, 1, 1, 1), META)
+    )
+
+
+def _steer(operator: Degradation, hole: int, vae: comfy.sd.VAE, steps: int) -> None:
+    """All that the nodes do beyond the stock workflow's encode, model calls and decode."""
+    goal, latent_format = _goal(operator, hole), comfy.latent_formats.Flux()
+    x = torch.empty(1, 16, SIDE // 8, SIDE // 8, device=META)
+    tiny = isinstance(vae.first_stage_model, TAESD)
+    codec = (
+        StandInCodec(vae, latent_format, Target(goal, 1, vae, x))
+        if tiny
+        else VaeCodec(vae, latent_format, goal.guess.shape[-2:])
+    )
+    trajectory = Trajectory(Direct([(goal.start(codec, x), 1)], codec), 0)
+    levels = [3.16 * t / (1 + 2.16 * t) for t in torch.linspace(1, 0, steps + 1).tolist()]
+    for level in levels[:-1]:
+        trajectory.estimate(torch.empty_like, x, level)
+    trajectory.state(x, 0)
+    goal.finish(goal.guess)
+
+
+def run(_: Bench, args: argparse.Namespace) -> None:
+    call, rows = _model_call(), []
+    print(f"One model call: {call.seconds:.2f} s and {call.peak / 1e9:.2f} GB of activations")
+    vaes = {"tiny": _vae(TAESD(latent_channels=16)), "full": _vae(AutoencodingEngine(**FLUX_VAE))}
+    for task, job in JOBS.items():
+        for name, vae in vaes.items():
+            meters = {steps: _measure(partial(_steer, *job, vae, steps)) for steps in args.steps}
+            added = {
+                f"{steps} steps": f"{meter.seconds / (steps * call.seconds):+.1%}" for steps, meter in meters.items()
+            }
+            rows.append(
+                {
+                    "task": task,
+                    "VAE between steps": name,
+                    **added,
+                    "peak GB": max(meter.peak for meter in meters.values()) / 1e9,
+                }
+            )
+            print(report.line(rows[-1]), flush=True)
+    report.table(rows, args.out / "production.md")
