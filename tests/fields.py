@@ -1,0 +1,54 @@
+"""Gaussian fields, whose exact denoiser is known, and samplers to run on them. No host is involved."""
+
+from itertools import pairwise
+
+import torch
+
+from flowchef.cost_functions.degradation import undo
+from flowchef.cost_functions.operators import Degradation
+
+SIGMAS = [3 * t / (1 + 2 * t) for t in torch.linspace(1, 0, 9).tolist()]
+
+
+class Pixels:
+    """The codec of a pixel-space model."""
+
+    cell = 1
+    for_part = classmethod(lambda cls, size: cls)
+    encode = decode = cells = staticmethod(lambda values: values)
+
+
+def field(mean=0.5, variance=0.04, shared=0.0):
+    """Elements that are independent, plus one offset of variance `shared` that all of a plane's elements have."""
+
+    def denoise(x, s):
+        def gain(v):
+            return (1 - s) * v / ((1 - s) ** 2 * v + s**2)
+
+        centred = x - (1 - s) * mean
+        level = centred.mean((2, 3), keepdim=True)
+        return mean + gain(variance) * (centred - level) + gain(variance + shared * x[0, 0].numel()) * level
+
+    return denoise
+
+
+def cost(picture, known=None, operator=None):
+    known = torch.ones_like(picture[:, :1]) if known is None else known
+    goal = undo(operator or Degradation(), picture, known, 0.0, picture.device)
+    return goal.start(Pixels, goal.guess)
+
+
+def euler(x, estimate, s, t):
+    return estimate + (x - estimate) * t / s
+
+
+def run(trajectory, denoise, x, sigmas=SIGMAS, step=euler, states=None):
+    for s, t in pairwise(sigmas):
+
+        def seen(state, s=s):
+            if states is not None:
+                states.append(state.detach().clone())
+            return denoise(state, s)
+
+        x = step(x, trajectory.estimate(seen, x, s), s, t)
+    return trajectory.state(x, sigmas[-1])

@@ -1,0 +1,80 @@
+"""Calls nodes as the host's executor does: in inference mode, on real models."""
+
+import argparse
+from dataclasses import dataclass
+
+import nodes
+import torch
+
+from flowchef.benchmarks import rig
+from flowchef.nodes import DegradationLoss, FlowChefApply, FlowChefDecode, FlowChefPaperSettings, FlowChefSampler
+from flowchef.scripts.bootstrap import ROOT
+
+SHARED = ROOT.parent / "shared"
+LPIPS = SHARED / "data" / "weights" / "lpips_alex.safetensors"
+
+
+def psnr(a, b):
+    return float(-10 * (a - b).square().mean().log10())
+
+
+def shrunk(image, scale):
+    return torch.nn.functional.avg_pool2d(image.movedim(-1, 1), scale).movedim(1, -1)
+
+
+def hole(height=128, width=128):
+    """A box off the latent grid."""
+    mask = torch.zeros(1, height, width)
+    mask[:, height // 3 + 1 : 2 * height // 3 + 1, width // 3 + 1 : 2 * width // 3 + 1] = 1
+    return mask
+
+
+def paper(guidance, **changes):
+    settings = {"preset": "custom", "learning_rate": 0.05, "optimizer": "Adam", "loss_scale": 1000.0, "inner_steps": 1}
+    settings |= {"last_step": 10000, "cost_space": "auto", "backpropagate": False}
+    return FlowChefPaperSettings.execute(guidance, **settings | changes)[0]
+
+
+@dataclass
+class Studio:
+    rig: rig.Rig
+
+    @classmethod
+    @torch.inference_mode()
+    def load(cls, *arguments):
+        parser = argparse.ArgumentParser()
+        rig.add_arguments(parser)
+        return cls(rig.load(parser.parse_args(map(str, arguments))))
+
+    def image(self, name="face_00"):
+        return next(picture for picture in self.rig.report if picture.name == name).pixels.movedim(1, -1)
+
+    def prompts(self, subject="face"):
+        return self.rig.encode(subject), self.rig.encode("")
+
+    @torch.inference_mode()
+    def guide(self, image, **inputs):
+        defaults = {"scale": 1, "blur_sigma": 0.0, "greyscale": False, "strength": 1.0}
+        return DegradationLoss.execute(self.rig.vae, image, **defaults | inputs).args
+
+    @torch.inference_mode()
+    def sample(self, guidance, latent, steps=4, seed=1, subject="face", denoise=1.0):
+        inputs = (*self.prompts(subject), latent, seed, steps, self.rig.cfg, "simple", denoise)
+        return FlowChefSampler.execute(self.rig.model, guidance, *inputs)[0]
+
+    @torch.inference_mode()
+    def ksampler(self, guidance, latent, steps=4, seed=1, subject="face", sampler="euler", model=None, **options):
+        model = model or self.rig.model
+        model = model if guidance is None else FlowChefApply.execute(model, guidance)[0]
+        inputs = (seed, steps, self.rig.cfg, sampler, "simple", *self.prompts(subject), latent)
+        return nodes.common_ksampler(model, *inputs, **options)[0]
+
+    @torch.inference_mode()
+    def decode(self, latent, guidance=None):
+        if guidance is None:
+            return nodes.VAEDecode().decode(self.rig.vae, latent)[0]
+        return FlowChefDecode.execute(latent, self.rig.vae, guidance)[0]
+
+    def restore(self, image, steps=4, subject="face", denoise=1.0, **inputs):
+        guidance, latent = self.guide(image, **inputs)
+        return self.decode(self.sample(guidance, latent, steps, subject=subject, denoise=denoise), guidance)

@@ -1,0 +1,150 @@
+"""Passes through the VAE between steps: tiles, the tiny stand-in, and the host's other VAE classes."""
+
+from types import SimpleNamespace
+
+import comfy.latent_formats
+import comfy.model_management
+import comfy.sd
+import folder_paths
+import pytest
+import torch
+from comfy.ldm.models.autoencoder import AutoencodingEngine
+from comfy.ldm.wan.vae import WanVAE
+from comfy.taesd.taehv import TAEHV
+from comfy.taesd.taesd import TAESD
+from safetensors.torch import load_file, save_file
+
+from flowchef import demo as demo_files
+from flowchef.benchmarks.production import FLUX_VAE
+from flowchef.host import codec, stand_in
+from flowchef.host.guidance import Target
+from flowchef.host.patch import steer
+from helpers import SHARED, hole, psnr, shrunk
+
+
+def randomised(network):
+    return {
+        key: torch.randn_like(value) / (value[0].numel() if value.ndim else 1) ** 0.5
+        for key, value in network.state_dict().items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("network", "latent_format"),
+    [
+        (lambda: AutoencodingEngine(**FLUX_VAE), comfy.latent_formats.Flux()),
+        (lambda: WanVAE(dim=8, z_dim=16, temperal_downsample=[False, True, True]), comfy.latent_formats.Wan21()),
+    ],
+    ids=["flux", "wan"],
+)
+@torch.inference_mode()
+def test_the_codec_agrees_with_the_host_on_a_batch_of_odd_stills(network, latent_format):
+    vae, picture = comfy.sd.VAE(sd=randomised(network()), dtype=torch.float32), torch.rand(2, 3, 21, 30)
+    ours = codec.VaeCodec(vae, latent_format, picture.shape[-2:])
+    samples = codec.encode_stills(vae, picture)
+    latent = ours.from_samples(samples)
+    assert latent.shape == (2, 16, 3, 4)
+    torch.testing.assert_close(ours.encode(picture), latent, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        ours.decode(latent).clamp(0, 1), codec.decode_stills(vae, samples)[..., :21, :30], atol=1e-3, rtol=0
+    )
+
+
+@torch.inference_mode()
+def test_tiles_give_the_same_picture_when_memory_is_short(demo, monkeypatch):
+    picture, parts = (
+        demo.image().movedim(-1, 1).repeat(1, 1, 1, 5)[..., :620],
+        (demo.rig.vae, comfy.latent_formats.SD3()),
+    )
+    codec.encode_stills(demo.rig.vae, picture[..., :8, :8])  # loads the VAE
+    whole = codec.VaeCodec(*parts, picture.shape[-2:])
+    monkeypatch.setattr(codec, "MEMORY_BUDGET", 1e6)
+    tiled, latent = codec.VaeCodec(*parts, picture.shape[-2:]), whole.encode(picture)
+    assert tiled.tile**2 < latent[0, 0].numel() < whole.tile**2
+    assert (tiled.encode(picture) - latent).square().mean().sqrt() < 0.05 * latent.std()
+    assert psnr(tiled.decode(latent), whole.decode(latent)) > 40
+
+
+@pytest.fixture
+def approx(tmp_path, monkeypatch):
+    """An empty models/vae_approx."""
+    monkeypatch.setitem(folder_paths.folder_names_and_paths, "vae_approx", ([str(tmp_path)], {".safetensors"}))
+    monkeypatch.setattr(folder_paths, "filename_list_cache", {})
+    return tmp_path
+
+
+def save_pair(weights, folder, name):
+    for half in ("encoder", "decoder"):
+        part = {key.partition(".")[2]: value for key, value in weights.items() if half in key}
+        save_file(part, folder / f"{name}_{half}.safetensors")
+    folder_paths.filename_list_cache.clear()
+
+
+def tinted_demo_vae():
+    weights = load_file(demo_files.VAE)
+    weights["taesd_decoder.19.bias"] += torch.tensor([0.06, 0, -0.06])
+    weights["taesd_encoder.14.bias"] += 0.2
+    return weights
+
+
+def taesd3():
+    file = SHARED / "data" / "weights" / "taesd3_fp8_rounded.safetensors"
+    if not file.exists():
+        pytest.skip("TAESD3 is not beside this checkout")
+    return load_file(file)
+
+
+@pytest.mark.parametrize("weights", [tinted_demo_vae, taesd3])
+@pytest.mark.parametrize("inputs", [{"scale": 4}, {"mask": hole()}], ids=["upscale", "inpaint"])
+def test_an_installed_tiny_vae_stands_in_and_shifts_no_colours(demo, weights, inputs, approx, monkeypatch):
+    guidance, latent = demo.guide(shrunk(demo.image(), inputs.get("scale", 1)), **inputs)
+    with_real = demo.decode(demo.sample(guidance, latent, 8))
+    save_pair(weights(), approx, "taesd3")
+    with monkeypatch.context() as unused:
+        unused.setattr(demo.rig.vae, "first_stage_model", None)
+        samples = demo.sample(guidance, latent, 8)
+    assert (demo.decode(samples) - with_real).mean((0, 1, 2)).abs().max() < 2 / 255
+
+
+def test_a_tiny_vae_of_another_latent_space_is_passed_over(demo, approx):
+    job = demo.guide(demo.image()[:, :16, :16], scale=2)
+    expected, weights = demo.sample(*job), load_file(demo_files.VAE)
+    weights["taesd_decoder.1.weight"] = weights["taesd_decoder.1.weight"].roll(1, 1)
+    save_pair(weights, approx, "taesd3")
+    assert torch.equal(demo.sample(*job)["samples"], expected["samples"])
+
+
+@pytest.mark.parametrize("family", ["Wan21", "Flux2"])
+@torch.inference_mode()
+def test_the_tiny_vaes_of_other_families_fit_their_latents(family, approx, monkeypatch):
+    latent_format = getattr(comfy.latent_formats, family)()
+    if family == "Wan21":
+        cell, samples = 8, torch.randn(1, 16, 1, 3, 5)
+        save_file(randomised(TAEHV(16)), approx / "lighttaew2_1.safetensors")
+    elif latent_format.taesd_decoder_name:
+        cell, samples = 16, torch.randn(1, 128, 3, 5)
+        save_pair(randomised(TAESD(latent_channels=128)), approx, "taef2")
+    else:
+        pytest.skip("this host has no tiny autoencoder for FLUX.2")
+    monkeypatch.setattr(stand_in, "TOLERANCE", float("inf"))  # the weights are random
+    picture = torch.rand(1, 3, 3 * cell - 3, 5 * cell - 1)
+    target = Target(
+        SimpleNamespace(guess=picture), 1, SimpleNamespace(spacial_compression_encode=lambda: cell), samples
+    )
+    ours = stand_in.StandInCodec(stand_in.find_tiny_vae(latent_format, target), latent_format, target)
+    latent = ours.encode(picture)
+    assert latent.shape == codec.still(samples).shape
+    assert ours.decode(latent).shape == picture.shape
+
+
+def test_the_vae_is_loaded_once_with_the_model(demo, monkeypatch):
+    guidance, latent = demo.guide(demo.image()[:, :16, :16], scale=2)
+    loads, load = [], comfy.model_management.load_models_gpu
+
+    def record(models, **options):
+        loads.append([patcher.model for patcher in models])
+        return load(models, **options)
+
+    monkeypatch.setattr(comfy.model_management, "load_models_gpu", record)
+    demo.ksampler(None, latent, model=steer(demo.rig.model, guidance))
+    assert loads == [[demo.rig.model.model, demo.rig.vae.first_stage_model]]

@@ -1,0 +1,117 @@
+from itertools import pairwise
+
+import pytest
+import torch
+
+from fields import SIGMAS, Pixels, cost, euler, field, run
+from flowchef.cost_functions.degradation import undo
+from flowchef.cost_functions.operators import Degradation, gaussian_kernel
+from flowchef.steering.direct import Direct
+from flowchef.steering.protocols import Move, share
+from flowchef.steering.trajectory import Trajectory
+
+SHAPE = (2, 3, 64, 64)
+
+
+class Towards:
+    def __init__(self, target, keep):
+        self.target, self.keep = target, torch.tensor(keep)
+
+    def evaluate(self, denoise, x, level):
+        return x, denoise(x)
+
+    def move(self, level, next_level, estimate):
+        return Move(0.3 * (1 - next_level) * (self.target - estimate), self.keep)
+
+
+def left_half():
+    known = torch.zeros(2, 1, 64, 64)
+    known[..., :32] = 1
+    return known
+
+
+@pytest.mark.parametrize("keep", [1.0, 0.6, 0.0, -0.4])
+def test_offset_under_euler_is_the_written_out_step(keep):
+    x, target, denoise = torch.randn(SHAPE), torch.rand(SHAPE), field()
+    trajectory = Trajectory(Towards(target, keep), seed=3)
+    result = run(trajectory, denoise, x)
+    for s, t in pairwise(SIGMAS):
+        estimate = denoise(x, s)
+        noise = keep * (x - (1 - s) * estimate) / s + (1 - keep**2) ** 0.5 * trajectory._fresh_noise(x, t)
+        x = (1 - t) * (estimate + 0.3 * (target - estimate)) + t * noise
+    torch.testing.assert_close(result, x, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("kept", [0.0, 0.7])
+def test_offset_fades_as_a_stochastic_sampler_forgets(kept):
+    def step(x, estimate, s, t):
+        fresh = torch.randn(SHAPE, generator=torch.Generator().manual_seed(int(1000 * s)))
+        return (1 - t) * estimate + t * (kept * (x - (1 - s) * estimate) / s + (1 - kept**2) ** 0.5 * fresh)
+
+    x, target, denoise = torch.randn(SHAPE), torch.rand(SHAPE) + 2, field()
+    result = run(Trajectory(Towards(target, 1.0), 0), denoise, x, step=step)
+    for s, t in pairwise(SIGMAS):
+        estimate = denoise(x, s)
+        x = step(x, estimate, s, t) + 0.3 * (1 - t) * (target - estimate)
+    torch.testing.assert_close(result, x, atol=2e-3, rtol=0)
+
+
+def test_a_run_split_in_two_ends_where_the_whole_run_does():
+    x, method = torch.randn(SHAPE), Towards(torch.rand(SHAPE), 0.5)
+    middle = run(Trajectory(method, 0), field(), x, SIGMAS[:5])
+    torch.testing.assert_close(
+        run(Trajectory(method, 0), field(), middle, SIGMAS[4:]), run(Trajectory(method, 0), field(), x)
+    )
+
+
+def test_without_costs_the_run_is_eulers():
+    x = torch.randn(SHAPE)
+    result = run(Trajectory(Direct([], Pixels), 0), field(), x)
+    for s, t in pairwise(SIGMAS):
+        x = euler(x, field()(x, s), s, t)
+    torch.testing.assert_close(result, x)
+
+
+def test_inpainting_an_independent_field_keeps_the_known_and_samples_the_prior():
+    picture, sigmas = torch.rand(SHAPE) / 4, torch.linspace(1, 0, 201).tolist()
+    result = run(Trajectory(Direct([(cost(picture, left_half()), 1)], Pixels), 0), field(), torch.randn(SHAPE), sigmas)
+    torch.testing.assert_close(result[..., :32], picture[..., :32])
+    assert result[..., 32:].mean() == pytest.approx(0.5, abs=0.01)
+    assert result[..., 32:].std() == pytest.approx(0.2, rel=0.1)
+
+
+def test_inpainting_a_correlated_field_finds_the_posterior_mean():
+    picture = torch.tensor([0.2, 0.9]).view(2, 1, 1, 1) + 0.05 * torch.randn(SHAPE)
+    method = Direct([(cost(picture, left_half()), 1)], Pixels)
+    result = run(
+        Trajectory(method, 0),
+        field(variance=0.05**2, shared=0.1),
+        torch.randn(SHAPE),
+        torch.linspace(1, 0, 21).tolist(),
+    )
+    torch.testing.assert_close(result[..., 32:].mean((1, 2, 3)), torch.tensor([0.2, 0.9]), atol=0.01, rtol=0)
+
+
+def test_two_equal_goals_pull_as_one():
+    picture, x = torch.rand(SHAPE), torch.randn(SHAPE)
+    one, two = (Direct([(cost(picture, left_half()), 1) for _ in range(count)], Pixels) for count in (1, 2))
+    torch.testing.assert_close(run(Trajectory(two, 0), field(), x), run(Trajectory(one, 0), field(), x))
+
+
+@pytest.mark.parametrize("steps", [4, 7, 50])
+@pytest.mark.parametrize("strength", [0, 0.35, 1])
+def test_strength_is_the_share_of_the_way_at_any_step_count(steps, strength):
+    levels = (torch.linspace(1, 0, steps + 1) ** 0.7).tolist()
+    assert sum(share(strength, s, t) * (s - t) for s, t in pairwise(levels)) == pytest.approx(strength)
+
+
+@pytest.mark.parametrize("operator", [Degradation(), Degradation(2, gaussian_kernel(1), True)])
+def test_a_run_reads_nothing_back_from_the_device(operator, monkeypatch):
+    """A meta tensor has no values, so any .item(), branch on data or copy to the CPU raises."""
+    monkeypatch.setattr(
+        Trajectory, "_fresh_noise", lambda self, like, level: torch.randn_like(like)
+    )  # no meta generator
+    goal = undo(operator, torch.rand(SHAPE), left_half(), None, torch.device("cpu"))
+    latent = goal.guess.to("meta")
+    method = Direct([(goal.start(Pixels, latent), 1)], Pixels)
+    assert run(Trajectory(method, 0), field(), torch.empty_like(latent)).is_meta
