@@ -21,7 +21,8 @@ from .guidance import Guidance
 from .stand_in import StandInCodec, find_tiny_vae
 
 KEY = "flowchef"
-UNSTEERABLE = ("ddpm", "dpm_fast", "dpm_adaptive")  # they assume a diffusion model's noise, or stop short of none
+# These add noise as a diffusion model needs it, or stop before all noise is gone.
+UNSTEERABLE = ("ddpm", "dpmpp_2s_ancestral_cfg_pp", "dpm_fast", "dpm_adaptive")
 
 
 def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:

@@ -4,6 +4,7 @@ A model patch cannot move the sampler's x. So the steered state is x + s u, whic
 offset u absorbs every move. Both states obey the same ODE, so the sampler need not know.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 import torch
@@ -24,7 +25,9 @@ class Trajectory:
     def __init__(self, method: Method, seed: int, free: Tensor | float = 1.0, noise_scale: float = 1.0) -> None:
         self.method, self.seed, self.free, self.noise_scale = method, seed, free, noise_scale
         self.offset: Tensor | float = 0.0
+        self.trust = torch.ones(())
         self.last: Call | None = None
+        self.visits: Counter[int] = Counter()
 
     def estimate(self, denoise: Denoiser, x: Tensor, level: float) -> Tensor:
         """Answers the sampler's question for D at `x`."""
@@ -38,28 +41,33 @@ class Trajectory:
 
         x' = (1-s') D + δ + s' (c e + sqrt(1-c²) ξ),
 
-        where e is the noise that the sampler carried down, and ξ is fresh.
+        where e is the noise carried down, and ξ is fresh.
         """
         last = self.last
-        if last is None or level > last.level * (1 - 1e-5):
-            return x + level * self.offset
-        move = self.method.move(last.level, level, last.estimate)
+        if last is None:
+            return x
+        if level < last.level * (1 - 1e-5):
+            shift, c = self.method.move(last.level, level, last.estimate)
+            # What a sampler adds to Euler's step assumes a smooth path. Fresh noise breaks the path, and so the trust.
+            self.trust = c.clamp(min=0) ** 8
+        else:  # the sampler corrects itself, or goes back up
+            shift, c = x.new_zeros(()), x.new_ones(())
+        signal, trust = (1 - level) * last.estimate, self.trust
         if level == 0:
-            return x + self.free * move.shift
-        signal = (1 - level) * last.estimate
-        kept = self._kept(last, (x - signal) / level)
-        noise = (x - signal) / level + kept * self.offset
-        c = (move.keep / kept.clamp(1e-3, 1)).clamp(-1, 1)  # a stochastic sampler has renewed some noise already
-        steered = signal + move.shift + level * (c * noise + (1 - c**2).sqrt() * self._fresh_noise(x, level))
+            return x + self.free * (shift - (1 - trust) * (x - signal))
+        before, after = (last.x - (1 - last.level) * last.estimate) / last.level, (x - signal) / level
+        kept = self._dot(before, after) / (self._dot(before, before) + 1e-12)  # 1 for Euler, 0 for LCM
+        e = (1 - trust) * (before + self.offset) + trust * (after + kept * self.offset)
+        variance = 1 - 2 * trust * (1 - trust) * (1 - kept.clamp(0, 1))
+        steered = signal + shift + level * (c * e + (1 - c**2 * variance).sqrt() * self._fresh_noise(x, level))
         return x + self.free * (steered - x)
 
-    def _kept(self, last: Call, noise: Tensor) -> Tensor:
-        """The share of its noise that the sampler carried over: 1 for Euler, 0 for LCM. The offset must fade alike."""
-        before = (last.x - (1 - last.level) * last.estimate) / last.level
-        common, total = ((self.free * before * other).sum((1, 2, 3), keepdim=True) for other in (noise, before))
-        return common / (total + 1e-12)
+    def _dot(self, a: Tensor, b: Tensor) -> Tensor:
+        return (self.free * a * b).sum((1, 2, 3), keepdim=True)
 
     def _fresh_noise(self, like: Tensor, level: float) -> Tensor:
         # Seeded by the level too, so that the second half of a split run does not repeat the first half's noise.
-        generator = torch.Generator(like.device).manual_seed(hash((self.seed, round(level * 1e6))) % 2**63)
+        place = round(level * 1e4)
+        self.visits[place] += 1
+        generator = torch.Generator(like.device).manual_seed(hash((self.seed, place, self.visits[place])) % 2**63)
         return self.noise_scale * torch.randn(like.shape, generator=generator, device=like.device)

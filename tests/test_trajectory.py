@@ -33,8 +33,8 @@ def left_half():
 @pytest.mark.parametrize("keep", [1.0, 0.6, 0.0, -0.4])
 def test_offset_under_euler_is_the_written_out_step(keep):
     x, target, denoise = torch.randn(SHAPE), torch.rand(SHAPE), field()
-    trajectory = Trajectory(Towards(target, keep), seed=3)
-    result = run(trajectory, denoise, x)
+    result = run(Trajectory(Towards(target, keep), seed=3), denoise, x)
+    trajectory = Trajectory(None, seed=3)  # for its fresh noise
     for s, t in pairwise(SIGMAS):
         estimate = denoise(x, s)
         noise = keep * (x - (1 - s) * estimate) / s + (1 - keep**2) ** 0.5 * trajectory._fresh_noise(x, t)
@@ -115,3 +115,13 @@ def test_a_run_reads_nothing_back_from_the_device(operator, monkeypatch):
     latent = goal.guess.to("meta")
     method = Direct([(goal.start(Pixels, latent), 1)], Pixels)
     assert run(Trajectory(method, 0), field(), torch.empty_like(latent)).is_meta
+
+
+@pytest.mark.parametrize(("keep", "follows"), [(1.0, True), (0.0, False)])
+def test_a_samplers_extrapolation_counts_only_where_no_noise_is_renewed(keep, follows):
+    def bold(x, estimate, s, t):
+        return euler(x, estimate, s, t) + 0.1 * estimate
+
+    x, method = torch.randn(SHAPE), Towards(torch.rand(SHAPE), keep)
+    plain, extrapolated = (run(Trajectory(method, 0), field(), x, step=step) for step in (euler, bold))
+    assert torch.allclose(plain, extrapolated, atol=1e-4) != follows
