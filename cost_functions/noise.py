@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .operators import luma
 
-SAMPLE = 512  # the side of the central part that is examined
+STRIPS, STRIP = 4, 64  # a large picture is sampled where this many rows and columns of this width cross
 
 # The luminance quantisation table of ITU-T T.81, annex K, which nearly all JPEG encoders scale.
 JPEG_STEPS = torch.tensor([
@@ -25,14 +25,22 @@ JPEG_STEPS = torch.tensor([
 
 def estimate_noise(picture: Tensor, known: Tensor) -> float:
     """The standard deviation of grain and JPEG error in one picture (1, channels, height, width), where it is known."""
-    top, left = (max(0, side - SAMPLE) // 16 * 8 for side in picture.shape[-2:])
-    picture, known = (part[..., top : top + SAMPLE, left : left + SAMPLE] for part in (picture, known))
+    rows, columns = map(_sample, picture.shape[-2:])
+    picture, known = (part[..., rows[:, None], columns] for part in (picture, known))
     if min(picture.shape[-2:]) < 16:
         return 0.0
     brightness = luma(picture) if picture.shape[1] == 3 else picture
     # Film grain and the noise of grey pictures are in brightness alone. Only a flat area tells them from texture.
     grain = max(_floor(picture, known, 3, 1.0) if picture.shape[1] == 3 else 0, _floor(brightness, known, 5, 0.1))
     return math.hypot(grain, _jpeg_error(brightness, known))
+
+
+def _sample(side: int) -> Tensor:
+    """Indices spread along one side, in strips that begin on JPEG's grid."""
+    if side <= STRIPS * STRIP:
+        return torch.arange(side)
+    starts = (torch.arange(STRIPS) * side // STRIPS + (side // STRIPS - STRIP) // 2) // 8 * 8
+    return (starts[:, None] + torch.arange(STRIP)).flatten()
 
 
 def _patches(picture: Tensor, known: Tensor, side: int, stride: int) -> Tensor:

@@ -46,3 +46,11 @@ def test_noise_stays_out_of_the_result_unless_the_user_says_there_is_none(demo):
 def test_a_noise_level_alone_denoises(demo):
     noisy = (demo.image() + 0.08 * torch.randn(1, 128, 128, 3)).clamp(0, 1)
     assert psnr(demo.restore(noisy, noise=0.08), demo.image()) > psnr(noisy, demo.image()) + 4
+
+
+@pytest.mark.parametrize("task", [Task(noise=0.03), Task(jpeg=40)])
+def test_a_large_picture_is_measured_from_a_sample(demo, task):
+    tiles = torch.cat([each.pixels for each in demo.rig.report[:12]]).view(3, 4, 3, 128, 128)
+    truth = tiles.permute(2, 0, 3, 1, 4).reshape(1, 3, 384, 512)[..., :381, :501]
+    file = task.damage(truth, 0)["image"].movedim(-1, 1)
+    assert median_estimate([file]) == pytest.approx(task.noise or luma(file - truth).std().item(), rel=0.3)
