@@ -29,6 +29,13 @@ def hole(height=128, width=128):
     return mask
 
 
+def randomised(network):
+    return {
+        key: torch.randn_like(value) / (value[0].numel() if value.ndim else 1) ** 0.5
+        for key, value in network.state_dict().items()
+    }
+
+
 def paper(guidance, **changes):
     settings = {"preset": "custom", "learning_rate": 0.05, "optimizer": "Adam", "loss_scale": 1000.0, "inner_steps": 1}
     settings |= {"last_step": 10000, "cost_space": "auto", "backpropagate": False}

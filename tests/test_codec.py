@@ -19,14 +19,7 @@ from flowchef.benchmarks.production import FLUX_VAE
 from flowchef.host import codec, stand_in
 from flowchef.host.guidance import Target
 from flowchef.host.patch import steer
-from helpers import SHARED, hole, psnr, shrunk
-
-
-def randomised(network):
-    return {
-        key: torch.randn_like(value) / (value[0].numel() if value.ndim else 1) ** 0.5
-        for key, value in network.state_dict().items()
-    }
+from helpers import SHARED, hole, psnr, randomised, shrunk
 
 
 @pytest.mark.parametrize(
