@@ -22,10 +22,10 @@ from .workflow import restoration, save_input
 
 SHEET = HERE.parent / "output" / "demo.png"
 JOBS: list[tuple[str, tuple[slice, slice] | None, dict[str, Any]]] = [
-    ("face_00", (slice(46, 86), slice(36, 92)), {}),
-    ("sunflower_00", (slice(0, SIZE), slice(84, SIZE)), {}),
+    ("face_03", (slice(68, 104), slice(44, 84)), {}),
+    ("rose_02", (slice(0, SIZE), slice(92, SIZE)), {}),
     ("face_01", None, {"scale": 4}),
-    ("daisy_00", None, {"blur_sigma": 2.5}),
+    ("daisy_02", None, {"blur_sigma": 2.5}),
     ("face_02", None, {"greyscale": True}),
 ]
 
