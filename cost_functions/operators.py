@@ -71,6 +71,17 @@ class Degradation:
     def is_identity(self) -> bool:
         return self.scale == 1 and self.kernel is None and not self.greyscale
 
+    @property
+    def resolution(self) -> float:
+        """About the size, in pixels, of the finest detail that survives."""
+        if self.kernel is None:
+            return self.scale
+        variance = 0.0
+        for line in (self.kernel.sum(0), self.kernel.sum(1)):
+            place = torch.arange(len(line))
+            variance += float(line @ (place - line @ place.float()) ** 2) / 2
+        return math.sqrt(self.scale**2 + 4 * variance)
+
     def to(self, device: torch.device) -> "Degradation":
         return self if self.kernel is None else replace(self, kernel=self.kernel.to(device))
 

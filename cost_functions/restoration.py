@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..steering.protocols import Codec, Pull, Step
@@ -16,11 +17,20 @@ LOOK_GAP = 0.09
 FIRST_LOOK = 0.88  # above this noise level, a sharp picture and its blurred guess look alike
 DITHER = 0.045
 KEEP = -0.4  # partly reversing the noise undoes the details that it, and not the observation, has just caused
+FLAT = 0.0035  # where the finest detail that survives is fainter than this, none finer is invented
 LAST_GAIN = 0.8  # no model call follows the last correction to clean it
 
 
 def _white(shape: torch.Size, device: torch.device) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+def _detail(picture: Tensor, size: float) -> Tensor:
+    """The power of what is about `size` pixels across, or finer."""
+    coarse = F.interpolate(
+        picture, [max(1, round(side / size)) for side in picture.shape[-2:]], mode="bilinear", antialias=True
+    )
+    return (picture - F.interpolate(coarse, picture.shape[-2:], mode="bilinear")).square().mean(1, keepdim=True)
 
 
 class Lens:
@@ -76,6 +86,9 @@ class RestorationCost(ObservationCost):
         self.lens = Lens(self.observation, goal.noise)
         self.guess = goal.guess.to(latent.device)
         self.dither = DITHER * _white(goal.guess.shape[-2:], latent.device)
+        operator = goal.observation.operator
+        power = codec.cells(_detail(self.guess, max(2, operator.resolution)))
+        self.flat = (not operator.greyscale) / (1 + power / FLAT**2)
 
     @cached_property
     def target(self) -> Tensor:
@@ -90,6 +103,8 @@ class RestorationCost(ObservationCost):
             delta = self.latent - step.estimate
         elif last or self.look_is_due(step, LOOK_GAP):
             delta = (LAST_GAIN if last else 1) * (self.target - self._encode(self.lens(step.picture)))
+            # The lens cannot see the grid that a drifting latent draws on a flat area. There the guess is the answer.
+            delta = delta.lerp(self.latent - step.estimate, self.flat)
         else:
             delta = torch.zeros_like(step.estimate)
         return Pull(known * delta, known, KEEP * known)
