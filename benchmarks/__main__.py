@@ -7,11 +7,12 @@ import comfy.utils
 import torch
 
 from ..scripts.bootstrap import ROOT
-from . import interfaces, production, restore, rig, samplers
+from . import edit, hold, interfaces, production, restore, rig, samplers
 from .metrics import Lpips
 from .trials import Bench
 
 SUITES = {"restore": restore.run, "samplers": samplers.run, "interfaces": interfaces.run, "production": production.run}
+SUITES |= {"edit": edit.run, "hold": hold.run}
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=8, help="pictures to report on")
     parser.add_argument("--seeds", type=int, default=2, help="per picture; no two runs share one")
     parser.add_argument("--lpips", type=Path, help="LPIPS weights; without them it is left out")
+    parser.add_argument("--flowers", type=Path, help="a zip file with a folder of photographs for each flower")
     parser.add_argument("--out", type=Path, help="default: output/bench/MODEL")
     parser.add_argument("--resume", action="store_true", help="keep rivals' runs in the output folder, and reuse them")
     rig.add_arguments(parser)

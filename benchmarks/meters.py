@@ -8,22 +8,25 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+import comfy.samplers
 import torch
 from comfy.sd import VAE
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..host.codec import VaeCodec
-from .rig import Rig
 
 
 @contextmanager
-def metered(rig: Rig) -> Iterator[dict[str, float]]:
+def metered() -> Iterator[dict[str, float]]:
     """Model calls, VAE passes and seconds, for one picture. A CFG pair is one call; backward passes are not counted."""
     cost: Any = Counter(calls=0, vae=0)
 
-    def count_call(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
-        cost["calls"] += len(args[0]) / (1 if rig.cfg == 1 else 2)
+    def count_call(model: Any, conds: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        cost["calls"] += len(x)
+        return predict(model, conds, x, *args, **kwargs)
+
+    predict = comfy.samplers._calc_cond_batch
 
     def counted(original: Callable[..., Any]) -> Callable[..., Any]:
         def count_pass(*args: Any) -> Any:
@@ -33,7 +36,7 @@ def metered(rig: Rig) -> Iterator[dict[str, float]]:
         return count_pass
 
     with ExitStack() as stack:
-        stack.enter_context(rig.model.model.diffusion_model.register_forward_pre_hook(count_call))
+        stack.enter_context(mock.patch("comfy.samplers._calc_cond_batch", count_call))
         for owner in (VAE, VaeCodec):
             for name in ("encode", "decode"):
                 stack.enter_context(mock.patch.object(owner, name, counted(getattr(owner, name))))

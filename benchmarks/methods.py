@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,17 @@ import comfy.sample
 import comfy.samplers
 import torch
 import torch.nn.functional as F
+from comfy.patcher_extension import WrappersMP
 from nodes import common_ksampler
 from torch import Tensor
 
 from ..cost_functions.observation import Observation
 from ..host.codec import VaeCodec, still
+from ..host.flow import HostFlow, add_prompts
 from ..host.guidance import Guidance
 from ..nodes import FlowChefApply, FlowChefPaperSettings
 from ..scripts.bootstrap import load_pack
+from ..steering.protocols import Flow
 from .rig import Rig, call
 
 Denoise = Callable[[Tensor, float], Tensor]
@@ -44,7 +48,7 @@ class Job:
 
     def codec(self) -> VaeCodec:
         return VaeCodec(
-            self.rig.vae, self.rig.model.model.latent_format, self.guidance.targets[0].goal.guess.shape[-2:]
+            self.rig.vae, self.rig.model.model.latent_format, self.guidance.size(self.latent["samples"], self.rig.vae)
         )
 
     def known_cells(self, least: float) -> Tensor:
@@ -60,24 +64,34 @@ class Job:
             "samples"
         ]
 
-    def loop(self, sigmas: Tensor, step: Callable[[Denoise, Tensor, float, float], Tensor]) -> Any:
-        """Runs a rival's own step inside the host's sampling, with the VAE loaded beside the model."""
+    def asking(self, prompts: Sequence[object], work: Callable[[Flow, Any], Tensor]) -> Any:
+        """Runs a rival's own loop inside the host's sampling. It is given the model and the guider."""
 
         def sampler(model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], **_: Any) -> Tensor:
-            def denoise(state: Tensor, level: float) -> Tensor:
-                return still(model(state.reshape(x.shape), x.new_full((len(x),), level), **extra_args))
+            flow = HostFlow(model.inner_model, partial(model, **extra_args), x.shape, sigmas[:1].repeat(len(x)))
+            return work(flow, model.inner_model).reshape(x.shape)
 
-            state = still(x)
-            for level, next_level in pairwise(sigmas.tolist()):
-                state = step(denoise, state, level, next_level)
-            return state.reshape(x.shape)
+        def with_prompts(executor: Any, *args: Any, **kwargs: Any) -> Any:
+            add_prompts(executor.class_obj, prompts)
+            return executor(*args, **kwargs)
 
         model, samples = self.rig.model.clone(), self.latent["samples"]
         model.set_additional_models("benchmark", [self.rig.vae.patcher])
-        noise = comfy.sample.prepare_noise(samples, self.seed)  # also seeds the steps' own noise
-        return comfy.sample.sample_custom(
-            model, noise, self.rig.cfg, comfy.samplers.KSAMPLER(sampler), sigmas, *self.prompts, samples, seed=self.seed
-        )
+        model.add_wrapper(WrappersMP.OUTER_SAMPLE, with_prompts)
+        inputs = (self.rig.cfg, comfy.samplers.KSAMPLER(sampler), torch.tensor([1.0, 0.0]), *self.prompts, samples)
+        return comfy.sample.sample_custom(model, self.noise(), *inputs, seed=self.seed)
+
+    def noise(self) -> Any:
+        return comfy.sample.prepare_noise(self.latent["samples"], self.seed)  # also seeds the steps' own noise
+
+    def loop(self, sigmas: Tensor, step: Callable[[Denoise, Tensor, float, float], Tensor]) -> Any:
+        def steps(flow: Flow, _: Any) -> Tensor:
+            state = still(self.noise()).to(self.rig.model.load_device)
+            for level, next_level in pairwise(sigmas.tolist()):
+                state = step(lambda x, s: flow.at(s)(x), state, level, next_level)
+            return state
+
+        return self.asking([], steps)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ Each operation takes the longer of its arithmetic and its memory traffic on a no
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import comfy.latent_formats
@@ -26,10 +26,10 @@ from ..cost_functions.observation import Observation
 from ..cost_functions.operators import Degradation, gaussian_kernel
 from ..cost_functions.restoration import Restoration
 from ..host.codec import VaeCodec
-from ..host.guidance import Target
+from ..host.guidance import Canvas
 from ..host.stand_in import StandInCodec
 from ..steering.direct import Direct
-from ..steering.protocols import Goal
+from ..steering.protocols import Flow, Run
 from ..steering.trajectory import Trajectory
 from . import report
 from .meters import PeakMemory, tensors
@@ -108,7 +108,7 @@ def _model_call() -> Roofline:
     return _measure(lambda: flux(*(torch.empty(shape, dtype=BF16, device=META) for shape in shapes)))
 
 
-def _goal(operator: Degradation, hole: int) -> Goal:
+def _goal(operator: Degradation, hole: int) -> Inpainting | Restoration:
     values = torch.empty(1, 3, SIDE // operator.scale, SIDE // operator.scale, device=META)
     observation, span = (
         Observation(operator, values, values[:, :1], hole > 0),
@@ -125,14 +125,15 @@ def _steer(operator: Degradation, hole: int, vae: comfy.sd.VAE, steps: int) -> N
     x = torch.empty(1, 16, SIDE // 8, SIDE // 8, device=META)
     tiny = isinstance(vae.first_stage_model, TAESD)
     codec = (
-        StandInCodec(vae, latent_format, Target(goal, 1, vae, x))
+        StandInCodec(vae, latent_format, Canvas(goal.guess, x), 8)
         if tiny
         else VaeCodec(vae, latent_format, goal.guess.shape[-2:])
     )
-    trajectory = Trajectory(Direct([(goal.start(codec, x), 1)], codec), 0)
     levels = [3.16 * t / (1 + 2.16 * t) for t in torch.linspace(1, 0, steps + 1).tolist()]
+    run = Run(codec, levels)
+    trajectory = Trajectory(Direct([(goal.start(run, x), 1)], run), 0)
     for level in levels[:-1]:
-        trajectory.estimate(torch.empty_like, x, level)
+        trajectory.estimate(cast(Flow, torch.empty_like), x, level)
     trajectory.state(x, 0)
     goal.finish(goal.guess)
 

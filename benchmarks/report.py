@@ -2,17 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from matplotlib.figure import Figure
 
 Row = Mapping[str, Any]
-DECIMALS = {"lpips": 3, "ssim": 3, "psnr": 1, "calls": 0, "vae": 0, "peak MB": 0}
+DECIMALS = {"lpips": 3, "ssim": 3, "psnr": 1, "calls": 0, "vae": 0, "peak MB": 0, "structure": 1, "score": 3}
 
 
 def _cell(row: Row, key: str) -> str:
     value = row.get(key, "")
     return f"{value:.{DECIMALS.get(key, 2)}f}" if isinstance(value, float) else str(value)
+
+
+def row(labels: Row, runs: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    """The means of several runs, printed as they come."""
+    means = {**labels, **{key: fmean(figures[key] for figures in runs) for key in runs[0]}}
+    print(line(means), flush=True)
+    return means
 
 
 def line(row: Row) -> str:

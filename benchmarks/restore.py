@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from ..demo.sheet import contact_sheet
@@ -52,15 +51,10 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
                 for picture in pictures
             ]
             runs = [trial.figures for trial in trials]
-            means = {key: fmean(figures[key] for figures in runs) for key in runs[0]}
-            row = {
-                "task": task,
-                "method": method.label,
-                **means,
-                "peak MB": bench.peak_megabytes(task, method, setting),
-            }
-            rows.append(row | {"runs": runs})
-            print(report.line(row), flush=True)
+            peak = {"peak MB": bench.peak_megabytes(task, method, setting)}
+            rows.append(
+                report.row({"task": task, "method": method.label}, [each | peak for each in runs]) | {"runs": runs}
+            )
             sheet |= {"input": [trial.damaged for trial in trials[: len(pictures)]]}
             sheet |= {method.label: [trial.result for trial in trials[: len(pictures)]]}
         contact_sheet(sheet, args.out / f"{task}.png")

@@ -104,10 +104,12 @@ def _split(folder: Path, size: int) -> tuple[list[Picture], list[Picture]]:
 def _read(path: Path, size: int) -> Picture:
     caption = path.with_suffix(".txt")
     prompt = caption.read_text(encoding="utf-8-sig").strip() if caption.exists() else _subject(path)
-    photo = ImageOps.fit(
-        ImageOps.exif_transpose(Image.open(path)).convert("RGB"), (size, size), Image.Resampling.LANCZOS
-    )
-    return Picture(path.stem, prompt, pil_to_tensor(photo)[None] / 255)
+    return Picture(path.stem, prompt, to_pixels(Image.open(path), size))
+
+
+def to_pixels(photo: Image.Image, size: int) -> Tensor:
+    square = ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (size, size), Image.Resampling.LANCZOS)
+    return pil_to_tensor(square)[None] / 255
 
 
 def spread(pictures: Sequence[Picture], count: int) -> list[Picture]:

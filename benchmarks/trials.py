@@ -39,13 +39,13 @@ class Bench:
         seed = int.from_bytes(digest[:4], "big")
         inputs = TASKS[task].damage(picture.pixels, seed)
         self.rig.encode(picture.prompt), self.rig.encode("")  # cached, and so left out of the time
-        with metered(self.rig) as preparing:
+        with metered() as preparing:
             guidance, latent = DegradationLoss.execute(self.rig.vae, **inputs).args
         # Another seed than the damage had, or the sampler's noise would repeat the picture's.
         samples, sampling = self._sample(
             task, method, setting, Job(self.rig, picture.prompt, seed + 1, guidance, latent, self.sampler)
         )
-        with metered(self.rig) as finishing:
+        with metered() as finishing:
             result = to_picture(FlowChefDecode.execute({"samples": samples}, self.rig.vae, guidance)[0])
         cost = {key: preparing[key] + sampling[key] + finishing[key] for key in sampling}
         return Trial(
@@ -60,7 +60,7 @@ class Bench:
         if file and file.exists():
             samples, cost = torch.load(file, weights_only=True)
             return samples, cost
-        with metered(self.rig) as cost:
+        with metered() as cost:
             samples = method.run(job, method.steps, setting)
         if file:
             torch.save((samples, dict(cost)), file)

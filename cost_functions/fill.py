@@ -9,6 +9,12 @@ def fill(values: Tensor, known: Tensor) -> Tensor:
     return _spread(values * known, known)
 
 
+def paste(values: Tensor, known: Tensor, picture: Tensor) -> Tensor:
+    """Restores the known pixels, and carries their correction smoothly into the hole so that no seam is left."""
+    correction = fill(values - picture, (known > 0.95).float())
+    return (picture + correction).clamp(0, 1).lerp(values, known)
+
+
 def _spread(weighted: Tensor, weight: Tensor) -> Tensor:
     height, width = weight.shape[-2:]
     if max(height, width) == 1:

@@ -5,20 +5,21 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ..steering.protocols import Codec, Pull, Step
-from .fill import fill
+from ..steering.goal import Goal, Pull
+from ..steering.protocols import Codec, Run, Step
+from .fill import paste
 from .observation import Observation, ObservationCost
 
 LOOK_GAP = 0.22
 CONTEXT = 8  # cells round the hole that pass through the VAE with it
 KEEP_KNOWN = 0.87  # a known cell's noise remembers past corrections; under 1, they cannot pile up
-MIXING = 4  # the hole keeps (s'(1-s) / s(1-s'))^MIXING of its noise: the same churn at any number of steps
+CHURN = 4  # fresh noise lets the hole adapt to its surroundings
 
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Inpainting:
+class Inpainting(Goal):
     observation: Observation
     holes: list[tuple[Span, Span]]
     """Per item, the first and last row and column that are not wholly known."""
@@ -36,17 +37,15 @@ class Inpainting:
     def guess(self) -> Tensor:
         return self.observation.values
 
-    def start(self, codec: Codec, latent: Tensor) -> "InpaintingCost":
-        return InpaintingCost(self, codec, latent)
+    @property
+    def known(self) -> Tensor:
+        return self.observation.known
+
+    def start(self, run: Run, latent: Tensor) -> "InpaintingCost":
+        return InpaintingCost(self, run.codec, latent)
 
     def finish(self, picture: Tensor) -> Tensor:
-        return paste(self.observation.to(picture.device), picture)
-
-
-def paste(observation: Observation, picture: Tensor) -> Tensor:
-    """Restores the known pixels, and carries their correction smoothly into the hole so that no seam is left."""
-    correction = fill(observation.values - picture, (observation.known > 0.95).float())
-    return (picture + correction).clamp(0, 1).lerp(observation.values, observation.known)
+        return paste(self.guess.to(picture.device), self.known.to(picture.device), picture)
 
 
 class Window:
@@ -65,7 +64,9 @@ class Window:
 
     def change(self, estimate: Tensor) -> Tensor:
         """How the encoding differs once the hole holds the estimate. A difference cancels what cropping does to it."""
-        picture = paste(self.observation, self.codec.decode(estimate[self.cells]).clamp(0, 1))
+        picture = paste(
+            self.observation.values, self.observation.known, self.codec.decode(estimate[self.cells]).clamp(0, 1)
+        )
         return self.codec.encode(picture) - self.encoded_guess
 
 
@@ -86,7 +87,7 @@ class InpaintingCost(ObservationCost):
             for window in self.windows:
                 self.target[window.cells] += window.change(step.estimate)
         known = self.observation.known_cells(self.codec, level)
-        keep_hole = (next_level * (1 - level) / (level * (1 - next_level))) ** MIXING
+        keep_hole = step.churned(CHURN)
         # Overshooting at high noise makes the model heed known cells that it would take for noise.
         delta = (1 + next_level) * known * (self.target - step.estimate)
         return Pull(delta, known, keep_hole + (KEEP_KNOWN - keep_hole) * known)

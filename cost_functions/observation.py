@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..steering.goal import Cost
 from ..steering.protocols import Codec, Step
 from .operators import Degradation
 
@@ -29,7 +30,7 @@ class Observation:
         return codec.cells(F.interpolate(held, scale_factor=self.operator.scale))
 
 
-class ObservationCost:
+class ObservationCost(Cost):
     """The part that inpainting and restoration share. `latent` is the encoded guess."""
 
     def __init__(self, observation: Observation, codec: Codec, latent: Tensor) -> None:
@@ -44,11 +45,9 @@ class ObservationCost:
             self.last_look = step.next_level
         return due
 
-    def latent_loss(self, estimate: Tensor) -> Tensor:
-        """Equation 3, over the known cells."""
-        return (self.observation.known_cells(self.codec, 0.5) * (estimate - self.latent) ** 2).mean((1, 2, 3))
-
-    def pixel_loss(self, picture: Tensor) -> Tensor:
-        """Equation 4, on the paper's range of [-1, 1]."""
-        error = 2 * (self.observation.operator(picture) - self.observation.values)
-        return (self.observation.known * error**2).mean((1, 2, 3))
+    def loss(self, step: Step, through_decoder: bool) -> Tensor:
+        """Equation 3 over the known cells, or equation 4 on the paper's range of [-1, 1]."""
+        seen = self.observation
+        if not through_decoder:
+            return (seen.known_cells(self.codec, 0.5) * (step.estimate - self.latent) ** 2).mean((1, 2, 3))
+        return (seen.known * (2 * (seen.operator(self.codec.decode(step.estimate)) - seen.values)) ** 2).mean((1, 2, 3))

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..steering.protocols import Codec, Pull, Step
+from ..steering.goal import Goal, Pull
+from ..steering.protocols import Codec, Run, Step
 from .fill import fill
 from .observation import Observation, ObservationCost
+from .resample import resize, shrink_to
 from .shrinkage import shrink
 from .wiener import Wiener
 
@@ -27,10 +28,8 @@ def _white(shape: torch.Size, device: torch.device) -> Tensor:
 
 def _detail(picture: Tensor, size: float) -> Tensor:
     """The power of what is about `size` pixels across, or finer."""
-    coarse = F.interpolate(
-        picture, [max(1, round(side / size)) for side in picture.shape[-2:]], mode="bilinear", antialias=True
-    )
-    return (picture - F.interpolate(coarse, picture.shape[-2:], mode="bilinear")).square().mean(1, keepdim=True)
+    coarse = resize(shrink_to(picture, max(picture.shape[-2:]) / size), picture.shape[-2:])
+    return (picture - coarse).square().mean(1, keepdim=True)
 
 
 class Lens:
@@ -48,14 +47,13 @@ class Lens:
 
 
 @dataclass(frozen=True)
-class Restoration:
+class Restoration(Goal):
     """Met when the picture, seen through the lens, is the guess."""
 
     observation: Observation
     noise: Tensor
     """The standard deviation per item, shaped (batch, 1, 1, 1)."""
     guess: Tensor
-    is_exact = False
 
     @classmethod
     def of(cls, observation: Observation, noise: Tensor, device: torch.device) -> "Restoration":
@@ -66,8 +64,8 @@ class Restoration:
         guess = shrink(inverse(values), grain, observation.operator.scale).to(observation.values.device)
         return cls(observation, noise, guess.expand(-1, 3, -1, -1))
 
-    def start(self, codec: Codec, latent: Tensor) -> "RestorationCost":
-        return RestorationCost(self, codec, latent)
+    def start(self, run: Run, latent: Tensor) -> "RestorationCost":
+        return RestorationCost(self, run.codec, latent)
 
     def finish(self, picture: Tensor) -> Tensor:
         lens = Lens(self.observation.to(picture.device), self.noise)

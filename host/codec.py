@@ -41,15 +41,23 @@ def decode_stills(vae: VAE, samples: Tensor) -> Tensor:
 class VaeCodec:
     """Calls the network itself: `VAE.decode` would move models about and copy to the CPU at every step."""
 
-    def __init__(self, vae: VAE, latent_format: LatentFormat, size: torch.Size, cell: int | None = None) -> None:
+    def __init__(
+        self,
+        vae: VAE,
+        latent_format: LatentFormat,
+        size: torch.Size,
+        cell: int | None = None,
+        budget: float | None = None,
+    ) -> None:
+        """`cell` is the real VAE's, for a tiny one: the host calls every tiny image autoencoder 8x, FLUX.2's too."""
         self.vae, self.format, self.size = vae, latent_format, size
         self.cell: int = cell or vae.spacial_compression_encode()
-        self.tile = self._largest_tile()
+        self.tile = self._largest_tile(budget or MEMORY_BUDGET)
         # The host's mapping to [0, 1] without its clamp, which would stop gradients.
         self.bias, half = vae.process_output(torch.tensor([0.0, 0.5])).tolist()
         self.gain: float = 2 * (half - self.bias)
 
-    def _largest_tile(self) -> int:
+    def _largest_tile(self, budget: float) -> int:
         """The side, in cells, of the largest square that fits in memory."""
         vae = self.vae
         per_cell = (
@@ -57,7 +65,7 @@ class VaeCodec:
         )
         if isinstance(vae.first_stage_model, TAESD):
             per_cell *= (self.cell / 8) ** 2 / 8  # the host quotes a full-size 8x VAE's figure for it
-        budget = min(MEMORY_BUDGET, comfy.model_management.get_free_memory(vae.device))
+        budget = min(budget, comfy.model_management.get_free_memory(vae.device))
         return max(math.isqrt(int(budget / max(per_cell, 1))), 256 // self.cell)
 
     def for_part(self, size: torch.Size) -> "VaeCodec":

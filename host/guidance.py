@@ -1,14 +1,35 @@
 """The value on a FLOWCHEF_GUIDANCE socket."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
+import torch.nn.functional as F
 from comfy.sd import VAE
 from torch import Tensor
 
+from ..cost_functions.resample import centred
+from ..steering.goal import Goal
 from ..steering.paper import PaperSettings
-from ..steering.protocols import Goal
-from .codec import decode_stills
+from .codec import decode_stills, encode_stills, still
 from .images import common_batch, to_image
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The picture that a goal starts from. It fixes the size of the result."""
+
+    picture: Tensor
+    samples: Tensor
+
+    @classmethod
+    def of(cls, vae: VAE, picture: Tensor) -> "Canvas":
+        return cls(picture, encode_stills(vae, picture))
+
+    def untouched(self, samples: Tensor, cell: int) -> Tensor:
+        """1 at the pixels whose cells in `samples` are still the canvas's own."""
+        tolerance = max(1e-5, torch.finfo(samples.dtype).eps) * self.samples.abs().max()
+        same = (still(samples.to(self.samples) - self.samples).abs().amax(1, keepdim=True) <= tolerance).float()
+        return F.interpolate(same, scale_factor=cell)[..., : self.picture.shape[2], : self.picture.shape[3]]
 
 
 @dataclass(frozen=True)
@@ -16,29 +37,30 @@ class Target:
     goal: Goal
     strength: float
     vae: VAE
-    samples: Tensor
-    """The goal's guess as the host's LATENT samples."""
+    canvas: Canvas | None = None
+    batch: int = 1
+    """How many different results the goal describes."""
 
     def check_fits(self, samples: Tensor) -> None:
         """Refuses a latent that is not of this goal's kind and size."""
         if samples.is_nested or samples.ndim < 4:  # samplers get a nested latent packed flat
             raise ValueError("This latent holds audio, or audio and video together. FlowChef steers still pictures.")
-        if samples.shape[1] != self.samples.shape[1]:
+        if samples.shape[1] != self.vae.latent_channels:
             raise ValueError(
-                f"The guidance's VAE makes latents of {self.samples.shape[1]} channels, but this one has "
+                f"The guidance's VAE makes latents of {self.vae.latent_channels} channels, but this one has "
                 f"{samples.shape[1]}. Use the model's own VAE, and the guidance node's latent output."
             )
         if samples.shape[2:-2].numel() != 1:
             raise ValueError(
                 f"This latent is a video of {samples.shape[2]} latent frames. FlowChef steers still pictures."
             )
-        if samples.shape[-2:] != self.samples.shape[-2:]:
-            (height, width), cell = self.goal.guess.shape[-2:], self.vae.spacial_compression_encode()
+        if self.canvas and samples.shape[-2:] != self.canvas.samples.shape[-2:]:
+            (height, width), cell = self.canvas.picture.shape[-2:], self.vae.spacial_compression_encode()
             raise ValueError(
                 f"The latent is {samples.shape[-1] * cell} x {samples.shape[-2] * cell} pixels, but the guidance is "
                 f"for {width} x {height}. Use the guidance node's latent output."
             )
-        common_batch(latent=len(samples), guidance=len(self.samples))
+        common_batch(latent=len(samples), guidance=self.batch)
 
 
 @dataclass(frozen=True)
@@ -48,27 +70,66 @@ class Guidance:
 
     @property
     def active(self) -> list[Target]:
-        return [target for target in self.targets if target.strength > 0]
+        """The targets that act, with those joined that cannot be met apart."""
+        found: list[Target] = []
+        for target in (target for target in self.targets if target.strength > 0):
+            for place, earlier in enumerate(found):
+                if goal := earlier.goal.joined(target.goal):
+                    larger = max(earlier, target, key=lambda each: each.batch)
+                    found[place] = replace(larger, goal=goal, strength=max(earlier.strength, target.strength))
+                    break
+            else:
+                found.append(target)
+        return found
+
+    def size(self, samples: Tensor, vae: VAE) -> torch.Size:
+        """The height and width of the result."""
+        whole = torch.Size(side * vae.spacial_compression_encode() for side in samples.shape[-2:])
+        return next((target.canvas.picture.shape[-2:] for target in self.targets if target.canvas), whole)
 
     def then(self, other: "Guidance") -> "Guidance":
         targets = self.targets + other.targets
-        sizes = dict.fromkeys("{3} x {2}".format(*target.goal.guess.shape) for target in targets)
+        sizes = dict.fromkeys("{3} x {2}".format(*target.canvas.picture.shape) for target in targets if target.canvas)
         if len(sizes) > 1:
             raise ValueError(
                 f"Chained guidances must describe one size of result, but these are {' and '.join(sizes)}."
             )
-        common_batch(**{f"guidance {place}": len(target.samples) for place, target in enumerate(targets, 1)})
+        common_batch(**{f"guidance {place}": target.batch for place, target in enumerate(targets, 1)})
         return Guidance(targets, other.paper or self.paper)
 
-    def decode(self, vae: VAE, samples: Tensor) -> Tensor:
-        """The IMAGE at its exact size, with every goal met."""
+    def settled(self, samples: Tensor) -> list[Target]:
+        """The active targets, as the run that made `samples` shows them."""
+        return [
+            replace(
+                target,
+                goal=target.goal.settled(target.canvas.untouched(samples, target.vae.spacial_compression_encode())),
+            )
+            if target.canvas
+            else target
+            for target in self.active
+        ]
+
+    def decode(self, vae: VAE, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """The IMAGE at its exact size with every goal met, and the MASK of what was free to change."""
         for target in self.targets:
             target.check_fits(samples)
         if vae.latent_channels != samples.shape[1]:
             raise ValueError(f"The VAE reads {vae.latent_channels} channels, but the latent has {samples.shape[1]}.")
-        height, width = self.targets[0].goal.guess.shape[-2:]
+        height, width = self.size(samples, vae)
         picture = decode_stills(vae, samples)[..., :height, :width].to(vae.device)
-        for target in sorted(self.active, key=lambda target: target.goal.is_exact):
-            picture = picture.expand(max(len(picture), len(target.samples)), -1, -1, -1)
-            picture = picture.lerp(target.goal.finish(picture), target.strength)
-        return to_image(picture).to(vae.output_device)
+        targets = self.settled(samples)
+        for target in sorted(targets, key=lambda target: target.goal.is_exact):
+            picture = picture.expand(max(len(picture), target.batch), -1, -1, -1)
+            finished = target.goal.finish(picture)
+            if any(each.canvas for each in self.targets):  # otherwise a goal may give back an edge that was trimmed
+                finished = centred(finished, (height, width))
+            picture = finished if target.strength == 1 else picture.lerp(finished, target.strength)
+        free = torch.ones(len(picture), *picture.shape[-2:])
+        for target in targets:
+            if (known := target.goal.known) is not None:
+                free = free.minimum(1 - known[:, 0])
+        return to_image(picture).to(vae.output_device), free
+
+
+def chain(earlier: Guidance | None, target: Target) -> Guidance:
+    return (earlier or Guidance()).then(Guidance((target,)))

@@ -1,8 +1,11 @@
 """IMAGE and MASK values, checked and converted once to (batch, channels, height, width) in fp32."""
 
+from collections.abc import Sequence
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from ..cost_functions.resample import resize
 
 MAX_PIXELS = 8192 * 4096
 MAX_KERNEL = 512
@@ -24,14 +27,12 @@ def to_image(picture: Tensor) -> Tensor:
     return picture.movedim(1, -1)
 
 
-def to_known(mask: Tensor | None, picture: Tensor) -> Tensor:
-    """One minus the mask, at the picture's size."""
+def to_mask(mask: Tensor | None, size: Sequence[int] | None = None) -> Tensor | None:
+    """At `size`, if one is given. An empty mask is none."""
     if mask is None or not mask.any():  # LoadImage gives 64 x 64 zeros for a picture without alpha
-        return torch.ones_like(picture[:1, :1])
-    planes = _finite("mask", mask).reshape(-1, 1, *mask.shape[-2:])
-    if planes.shape[-2:] != picture.shape[-2:]:
-        planes = F.interpolate(planes, picture.shape[-2:], mode="bilinear", antialias=True).round(decimals=4)
-    return 1 - planes.clamp(0, 1)
+        return None
+    planes = _finite("mask", mask).reshape(-1, 1, *mask.shape[-2:]).clamp(0, 1)
+    return planes if size is None or planes.shape[-2:] == size else resize(planes, size).round(decimals=4)
 
 
 def to_kernel(image: Tensor) -> Tensor:

@@ -1,10 +1,12 @@
 """Steers a MODEL under any sampler node, through the host's wrappers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import comfy.model_sampling
+from comfy.latent_formats import LatentFormat
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper_with_key
 from comfy.samplers import CFGGuider
@@ -13,11 +15,12 @@ from torch import Tensor
 
 from ..steering.direct import Direct
 from ..steering.paper import Paper
-from ..steering.protocols import Method
+from ..steering.protocols import Method, Run
 from ..steering.trajectory import Trajectory
 from .codec import VaeCodec, still
+from .flow import HostFlow, add_prompts
 from .gradients import gradients
-from .guidance import Guidance
+from .guidance import Guidance, Target
 from .stand_in import StandInCodec, find_tiny_vae
 
 KEY = "flowchef"
@@ -32,17 +35,19 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
         return model
     for earlier in model.get_wrappers(WrappersMP.OUTER_SAMPLE, KEY):
         guidance = earlier.guidance.then(guidance)
-    last = guidance.active[-1]
-    tiny = None if guidance.paper else find_tiny_vae(model.get_model_object("latent_format"), last)
+    targets = guidance.active
+    vae, real = targets[-1].vae, guidance.paper or any(target.goal.needs_real_vae for target in targets)
+    tiny = None if real else find_tiny_vae(model.get_model_object("latent_format"), vae)
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, tiny))
-    model.set_additional_models(KEY, [(tiny or last.vae).patcher])  # loaded with the model, so neither is evicted
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, targets, tiny))
+    model.set_additional_models(KEY, [(tiny or vae).patcher])  # loaded with the model, so neither is evicted
     return model
 
 
 @dataclass(frozen=True, eq=False)
 class Steering:
     guidance: Guidance
+    targets: list[Target]
     tiny: VAE | None
 
     def __call__(
@@ -55,11 +60,12 @@ class Steering:
             raise ValueError(
                 f"FlowChef cannot steer the {_name(sampler)} sampler, which does not suit flow models. Try euler."
             )
-        for target in self.guidance.active:
+        for target in self.targets:
             target.check_fits(latent)
             _check_vae(target.vae, guider.model_patcher)
-            if len(latent) < len(target.samples):
-                noise, latent = (part.repeat_interleave(len(target.samples), 0) for part in (noise, latent))
+            add_prompts(guider, target.goal.prompts)
+            if len(latent) < target.batch:
+                noise, latent = (part.repeat_interleave(target.batch, 0) for part in (noise, latent))
         if not latent.isfinite().all():
             raise ValueError("The latent holds NaN or infinite values. Check the node that made it.")
         add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, self._sample, guider.model_options, is_model_options=True)
@@ -78,24 +84,22 @@ class Steering:
         *args: Any,
         **kwargs: Any,
     ) -> Tensor:
-        schedule, sampling = sigmas.tolist(), guider.inner_model.model_sampling
+        schedule, seed, latent_format = sigmas.tolist(), extra_args.get("seed") or 0, guider.inner_model.latent_format
+        scale, paper = getattr(guider.inner_model.model_sampling, "noise_scale", 1.0), self.guidance.paper
+        first_noise = scale * still(noise) if noise.any() else None
+        run = Run(self._codec(latent_format, latent), schedule, seed, first_noise, paper.preset if paper else None)
         trajectory = Trajectory(
-            self._method(guider, schedule, noise),
-            extra_args.get("seed") or 0,
-            1.0 if mask is None else still(mask),
-            getattr(sampling, "noise_scale", 1.0),
+            self._method(latent_format, run, latent), seed, 1.0 if mask is None else still(mask), scale
         )
 
         def predict(inner: WrapperExecutor, x: Tensor, sigma: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            def denoise(state: Tensor) -> Tensor:
-                return still(inner(state.reshape(x.shape), sigma, *args, **kwargs))
-
             if x.shape != noise.shape:
                 raise ValueError(
                     f"The {_name(executor.class_obj)} sampler works on tiles, which FlowChef cannot steer."
                 )
             level = float(sigma.flatten()[0])  # the one value a call reads back from the device
-            return trajectory.estimate(denoise, still(x), level).reshape(x.shape) if level > 0 else x
+            flow = HostFlow(guider, lambda state, sigma: inner(state, sigma, *args, **kwargs), x.shape, sigma)
+            return trajectory.estimate(flow, still(x), level).reshape(x.shape) if level > 0 else x
 
         def progress(*args: Any) -> None:
             if trajectory.last is None:
@@ -119,18 +123,21 @@ class Steering:
             progress(len(schedule) - 2, result, result, len(schedule) - 1)  # nodes keep the last preview as an output
         return result
 
-    def _method(self, guider: CFGGuider, schedule: list[float], noise: Tensor) -> Method:
-        latent_format, last = guider.inner_model.latent_format, self.guidance.active[-1]
-        if self.tiny:
-            codec: VaeCodec = StandInCodec(self.tiny, latent_format, last)
-        else:
-            codec = VaeCodec(last.vae, latent_format, last.goal.guess.shape[-2:])
-        costs = [
-            (target.goal.start(codec, codec.from_samples(target.samples.to(noise.device))), target.strength)
-            for target in self.guidance.active
-        ]
+    def _method(self, latent_format: LatentFormat, run: Run, latent: Tensor) -> Method:
+        def own_latent(target: Target) -> Tensor:
+            return still(latent_format.process_in(target.canvas.samples.to(latent.device)) if target.canvas else latent)
+
+        costs = [(target.goal.start(run, own_latent(target)), target.strength) for target in self.targets]
         paper = self.guidance.paper
-        return Paper(costs, codec, paper, schedule, gradients) if paper else Direct(costs, codec)
+        return Paper(costs, run, paper, gradients) if paper else Direct(costs, run)
+
+    def _codec(self, latent_format: LatentFormat, latent: Tensor) -> VaeCodec:
+        vae, canvases = self.targets[-1].vae, [target.canvas for target in self.targets if target.canvas]
+        size, cell = self.guidance.size(latent, vae), vae.spacial_compression_encode()
+        if self.tiny and canvases:
+            return StandInCodec(self.tiny, latent_format, canvases[-1], cell)
+        whole = any(target.goal.needs_real_vae for target in self.targets)  # tiles would show in the result
+        return VaeCodec(self.tiny or vae, latent_format, size, cell, math.inf if whole else None)
 
 
 def _name(sampler: Any) -> str:

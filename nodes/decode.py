@@ -4,7 +4,7 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 
 from ..host.guidance import Guidance
-from .schema import GuidanceSocket, schema
+from .schema import MODEL_VAE, GuidanceSocket, schema
 
 
 class FlowChefDecode(io.ComfyNode):
@@ -16,12 +16,15 @@ class FlowChefDecode(io.ComfyNode):
             "VAE Decode at your exact size, with known pixels put back and no seam.",
             [
                 io.Latent.Input("samples", tooltip="The sampler's result."),
-                io.Vae.Input("vae", tooltip="The model's VAE."),
+                MODEL_VAE,
                 GuidanceSocket.Input("guidance", tooltip="The guidance that steered the sampler."),
             ],
-            [io.Image.Output(tooltip="The finished picture.")],
+            [
+                io.Image.Output(tooltip="The finished picture."),
+                io.Mask.Output(tooltip="What was free to change, such as the place that an edit found."),
+            ],
         )
 
     @classmethod
     def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Guidance) -> io.NodeOutput:
-        return io.NodeOutput(guidance.decode(vae, samples["samples"]))
+        return io.NodeOutput(*guidance.decode(vae, samples["samples"]))

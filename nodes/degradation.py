@@ -1,3 +1,4 @@
+import torch
 from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
@@ -5,9 +6,8 @@ from torch import Tensor
 from ..cost_functions.degradation import undo
 from ..cost_functions.operators import Degradation, blur_kernel
 from ..host import images
-from ..host.codec import encode_stills
-from ..host.guidance import Guidance, Target
-from .schema import GuidanceSocket, schema
+from ..host.guidance import Canvas, Guidance, Target, chain
+from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
 class DegradationLoss(io.ComfyNode):
@@ -18,7 +18,7 @@ class DegradationLoss(io.ComfyNode):
             "Restore: inpaint, upscale, deblur (FlowChef)",
             "Say what happened to a picture, in any combination, and the model undoes it.",
             [
-                io.Vae.Input("vae", tooltip="The model's VAE."),
+                MODEL_VAE,
                 io.Image.Input("image", tooltip="The picture as you have it."),
                 io.Int.Input("scale", default=1, min=1, max=16, tooltip="How many times larger the result is."),
                 io.Float.Input(
@@ -32,14 +32,7 @@ class DegradationLoss(io.ComfyNode):
                 io.Boolean.Input(
                     "greyscale", default=False, tooltip="The colour was lost: keep the brightness and invent colours."
                 ),
-                io.Float.Input(
-                    "strength",
-                    default=1.0,
-                    min=0.0,
-                    max=1.0,
-                    step=0.05,
-                    tooltip="1 holds the picture to the end; 0.5 lets go half way; 0 is off.",
-                ),
+                fraction("strength", 1.0, "1 holds the picture to the end; 0.5 lets go half way; 0 is off."),
                 io.Float.Input(
                     "noise",
                     default=-1.0,
@@ -55,12 +48,9 @@ class DegradationLoss(io.ComfyNode):
                     optional=True,
                     tooltip="The path of a motion blur, white on black, in pixels of the result.",
                 ),
-                GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well."),
+                EARLIER,
             ],
-            [
-                GuidanceSocket.Output(display_name="guidance", tooltip="For the sampler and for Exact decode."),
-                io.Latent.Output(tooltip="The latent to start from, at the size of the result."),
-            ],
+            [GUIDANCE, LATENT],
             aliases=[
                 "inpaint",
                 "outpaint",
@@ -90,7 +80,8 @@ class DegradationLoss(io.ComfyNode):
     ) -> io.NodeOutput:
         images.check_size(scale * image.shape[1], scale * image.shape[2])
         picture = images.to_picture(image)
-        known = images.to_known(mask, picture)
+        free = images.to_mask(mask, picture.shape[-2:])
+        known = torch.ones_like(picture[:1, :1]) if free is None else 1 - free
         operator = Degradation(
             scale, blur_kernel(blur_sigma, None if kernel is None else images.to_kernel(kernel)), greyscale
         )
@@ -100,5 +91,6 @@ class DegradationLoss(io.ComfyNode):
             )
         shape = (images.common_batch(image=len(picture), mask=len(known)), -1, -1, -1)
         goal = undo(operator, picture.expand(shape), known.expand(shape), None if noise < 0 else noise, vae.device)
-        target = Target(goal, strength if known.any() else 0, vae, encode_stills(vae, goal.guess))
-        return io.NodeOutput((guidance or Guidance()).then(Guidance((target,))), {"samples": target.samples})
+        canvas = Canvas.of(vae, goal.guess)
+        target = Target(goal, strength if known.any() else 0, vae, canvas, shape[0])
+        return io.NodeOutput(chain(guidance, target), {"samples": canvas.samples})

@@ -3,7 +3,8 @@ from dataclasses import replace
 from comfy_api.latest import io
 
 from ..host.guidance import Guidance
-from ..steering.paper import OPTIMISERS, PRESETS, PaperSettings, Recipe
+from ..steering.paper import OPTIMISERS, PaperSettings
+from ..steering.recipe import PRESETS, Recipe
 from .schema import GuidanceSocket, schema
 
 THROUGH_DECODER = {"auto": None, "latent": False, "through the decoder": True}
@@ -71,5 +72,5 @@ class FlowChefPaperSettings(io.ComfyNode):
         backpropagate: bool,
     ) -> io.NodeOutput:
         recipe = Recipe(optimizer, learning_rate, loss_scale, loss_scale) if preset == "custom" else PRESETS[preset]
-        settings = PaperSettings(recipe, inner_steps, last_step, THROUGH_DECODER[cost_space], backpropagate)
+        settings = PaperSettings(recipe, inner_steps, last_step, THROUGH_DECODER[cost_space], backpropagate, preset)
         return io.NodeOutput(replace(guidance, paper=settings))

@@ -7,6 +7,11 @@ from comfy_api.latest import io
 
 GuidanceSocket = io.Custom("FLOWCHEF_GUIDANCE")
 
+MODEL_VAE = io.Vae.Input("vae", tooltip="The model's VAE.")
+EARLIER = GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well.")
+GUIDANCE = GuidanceSocket.Output("guidance", "guidance", tooltip="For the sampler and for Exact decode.")
+LATENT = io.Latent.Output("latent", tooltip="The latent to start from, at the size of the result.")
+
 
 def schema(
     node: type, name: str, description: str, inputs: list[Any], outputs: list[Any], aliases: Sequence[str] = ()
@@ -14,3 +19,7 @@ def schema(
     result = io.Schema(node.__name__, name, "FlowChef", inputs, outputs, description=description)
     result.search_aliases = list(aliases)  # not an argument, since ComfyUI 0.3.75 has no such field
     return result
+
+
+def fraction(name: str, default: float, tooltip: str, optional: bool = False) -> io.Float.Input:
+    return io.Float.Input(name, default=default, min=0.0, max=1.0, step=0.05, optional=optional, tooltip=tooltip)

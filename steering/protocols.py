@@ -1,6 +1,6 @@
-"""What the steered step, the costs and the host expect of each other."""
+"""What the steered step and the host expect of each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -8,7 +8,24 @@ from typing import NamedTuple, Protocol
 from torch import Size, Tensor
 
 Denoiser = Callable[[Tensor], Tensor]
-"""x to D, at one noise level."""
+
+
+class Question(NamedTuple):
+    x: Tensor
+    prompt: object = None
+    """One of a goal's `prompts`. None is the sampler's own."""
+
+
+class Flow(Protocol):
+    """The model at one noise level, with the user's CFG and patches. It turns x into D."""
+
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    def ask(self, *questions: Question) -> Sequence[Tensor]:
+        """In one batch, where that is possible."""
+        ...
+
+    def at(self, level: float) -> "Flow": ...
 
 
 class Codec(Protocol):
@@ -16,6 +33,7 @@ class Codec(Protocol):
 
     cell: int
     """Pixels along one side of a latent cell."""
+    size: Size
 
     def for_part(self, size: Size) -> "Codec":
         """A codec for a part of the picture that begins on a cell."""
@@ -28,6 +46,26 @@ class Codec(Protocol):
     def cells(self, plane: Tensor) -> Tensor:
         """The mean of a picture-sized plane over each latent cell."""
         ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """What is known when sampling begins."""
+
+    codec: Codec
+    schedule: Sequence[float]
+    seed: int = 0
+    noise: Tensor | None = None
+    """The noise in the first x. None if the run takes over from another sampler."""
+    paper: str | None = None
+    """The preset, under the published algorithms."""
+
+    def next_level(self, level: float) -> float:
+        return next((s for s in self.schedule if s < level * (1 - 1e-5)), 0)
+
+    def progress(self, level: float) -> float:
+        """The share of the steps that are done."""
+        return sum(s > level for s in self.schedule) / (len(self.schedule) - 1)
 
 
 @dataclass
@@ -43,57 +81,9 @@ class Step:
     def picture(self) -> Tensor:
         return self.codec.decode(self.estimate).clamp(0, 1)
 
-
-class Pull(NamedTuple):
-    """What one cost asks of a step."""
-
-    delta: Tensor
-    """The change to D."""
-    claim: Tensor
-    """How much of each cell the cost speaks for, 0 to 1. Costs that overlap share the cell."""
-    keep: Tensor
-    """How much of its noise each cell may keep, up to 1; below 0, it is reversed. The rest is drawn afresh."""
-
-
-class Cost(Protocol):
-    """One goal during one run."""
-
-    @property
-    def needs_decoder(self) -> bool:
-        """Whether the goal can only be judged in pixels."""
-        ...
-
-    def pull(self, step: Step) -> Pull: ...
-
-    def latent_loss(self, estimate: Tensor) -> Tensor:
-        """The paper's cost in latent space, per item."""
-        ...
-
-    def pixel_loss(self, picture: Tensor) -> Tensor:
-        """The paper's cost through the decoder, per item."""
-        ...
-
-
-class Goal(Protocol):
-    """What a picture must satisfy. Immutable."""
-
-    @property
-    def guess(self) -> Tensor:
-        """The best picture to be had without a model, at the size of the result."""
-        ...
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether `finish` restores pixels bit for bit, and so must come after the others."""
-        ...
-
-    def start(self, codec: Codec, latent: Tensor) -> Cost:
-        """Begins a run. `latent` is the encoded guess, on the device where the run takes place."""
-        ...
-
-    def finish(self, picture: Tensor) -> Tensor:
-        """The nearest picture that meets the goal."""
-        ...
+    def churned(self, rate: float) -> float:
+        """The share of its noise that a cell keeps, if it is renewed at a `rate` that holds for any number of steps."""
+        return (self.next_level * (1 - self.level) / (self.level * (1 - self.next_level))) ** rate
 
 
 class Move(NamedTuple):
@@ -102,19 +92,14 @@ class Move(NamedTuple):
     shift: Tensor
     """δ, added to x'."""
     keep: Tensor
-    """As in `Pull`."""
+    """How much of its noise each cell keeps, up to 1; below 0, it is reversed. The rest is drawn afresh."""
 
 
 class Method(Protocol):
     """Turns costs into moves."""
 
-    def evaluate(self, denoise: Denoiser, x: Tensor, level: float) -> tuple[Tensor, Tensor]:
+    def evaluate(self, flow: Flow, x: Tensor, level: float) -> tuple[Tensor, Tensor]:
         """The state that the step starts from, and its D."""
         ...
 
     def move(self, level: float, next_level: float, estimate: Tensor) -> Move: ...
-
-
-def share(strength: float, level: float, next_level: float) -> float:
-    """How much of a step is steered. A goal holds for the first `strength` of the way from noise to picture."""
-    return min(1.0, max(0.0, (level - 1 + strength) / (level - next_level)))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .protocols import Denoiser, Method
+from .protocols import Flow, Method
 
 
 class Call(NamedTuple):
@@ -29,9 +29,9 @@ class Trajectory:
         self.last: Call | None = None
         self.visits: Counter[int] = Counter()
 
-    def estimate(self, denoise: Denoiser, x: Tensor, level: float) -> Tensor:
+    def estimate(self, flow: Flow, x: Tensor, level: float) -> Tensor:
         """Answers the sampler's question for D at `x`."""
-        state, estimate = self.method.evaluate(denoise, self.state(x, level), level)
+        state, estimate = self.method.evaluate(flow, self.state(x, level), level)
         self.offset = (state - x) / level
         self.last = Call(x.clone(), level, estimate)  # some samplers update x in place
         return estimate

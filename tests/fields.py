@@ -1,11 +1,13 @@
 """Gaussian fields, whose exact denoiser is known, and samplers to run on them. No host is involved."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 
 from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.operators import Degradation
+from flowchef.steering.protocols import Run
 
 SIGMAS = [3 * t / (1 + 2 * t) for t in torch.linspace(1, 0, 9).tolist()]
 
@@ -16,6 +18,9 @@ class Pixels:
     cell = 1
     for_part = classmethod(lambda cls, size: cls)
     encode = decode = cells = staticmethod(lambda values: values)
+
+
+RUN = Run(Pixels, SIGMAS)
 
 
 def field(mean=0.5, variance=0.04, shared=0.0):
@@ -32,10 +37,24 @@ def field(mean=0.5, variance=0.04, shared=0.0):
     return denoise
 
 
+@dataclass
+class Prompted:
+    """A flow whose prompts are the means of fields."""
+
+    level: float
+    mean: float
+
+    def __call__(self, x):
+        return field(self.mean)(x, self.level)
+
+    def ask(self, *questions):
+        return [field(prompt or self.mean)(x, self.level) for x, prompt in questions]
+
+
 def cost(picture, known=None, operator=None):
     known = torch.ones_like(picture[:, :1]) if known is None else known
     goal = undo(operator or Degradation(), picture, known, 0.0, picture.device)
-    return goal.start(Pixels, goal.guess)
+    return goal.start(RUN, goal.guess)
 
 
 def euler(x, estimate, s, t):

@@ -1,13 +1,20 @@
 """Calls nodes as the host's executor does: in inference mode, on real models."""
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import nodes
 import torch
 
 from flowchef.benchmarks import rig
-from flowchef.nodes import DegradationLoss, FlowChefApply, FlowChefDecode, FlowChefPaperSettings, FlowChefSampler
+from flowchef.nodes import (
+    DegradationLoss,
+    FlowChefApply,
+    FlowChefDecode,
+    FlowChefPaperSettings,
+    FlowChefSampler,
+    MaskedEditGuidance,
+)
 from flowchef.scripts.bootstrap import ROOT
 
 SHARED = ROOT.parent / "shared"
@@ -63,6 +70,14 @@ class Studio:
     def guide(self, image, **inputs):
         defaults = {"scale": 1, "blur_sigma": 0.0, "greyscale": False, "strength": 1.0}
         return DegradationLoss.execute(self.rig.vae, image, **defaults | inputs).args
+
+    @torch.inference_mode()
+    def edit(self, image, subject, **inputs):
+        defaults = {"preset": "change object", "strength": 1.0}
+        return MaskedEditGuidance.execute(self.rig.vae, image, self.rig.encode(subject), **defaults | inputs).args
+
+    def with_cfg(self, cfg):
+        return Studio(replace(self.rig, cfg=cfg))
 
     @torch.inference_mode()
     def sample(self, guidance, latent, steps=4, seed=1, subject="face", denoise=1.0):

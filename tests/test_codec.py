@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from flowchef import demo as demo_files
 from flowchef.benchmarks.production import FLUX_VAE
 from flowchef.host import codec, stand_in
-from flowchef.host.guidance import Target
+from flowchef.host.guidance import Canvas
 from flowchef.host.patch import steer
 from helpers import SHARED, hole, psnr, randomised, shrunk
 
@@ -93,9 +93,10 @@ def test_an_installed_tiny_vae_stands_in_and_shifts_no_colours(demo, weights, in
     guidance, latent = demo.guide(shrunk(demo.image(), inputs.get("scale", 1)), **inputs)
     with_real = demo.decode(demo.sample(guidance, latent, 8))
     save_pair(weights(), approx, "taesd3")
-    with monkeypatch.context() as unused:
+    with torch.inference_mode(), monkeypatch.context() as unused:
+        model = steer(demo.rig.model, guidance)
         unused.setattr(demo.rig.vae, "first_stage_model", None)
-        samples = demo.sample(guidance, latent, 8)
+        samples = demo.ksampler(None, latent, 8, model=model)
     assert (demo.decode(samples) - with_real).mean((0, 1, 2)).abs().max() < 2 / 255
 
 
@@ -121,10 +122,13 @@ def test_the_tiny_vaes_of_other_families_fit_their_latents(family, approx, monke
         pytest.skip("this host has no tiny autoencoder for FLUX.2")
     monkeypatch.setattr(stand_in, "TOLERANCE", float("inf"))  # the weights are random
     picture = torch.rand(1, 3, 3 * cell - 3, 5 * cell - 1)
-    target = Target(
-        SimpleNamespace(guess=picture), 1, SimpleNamespace(spacial_compression_encode=lambda: cell), samples
+    real = SimpleNamespace(
+        spacial_compression_encode=lambda: cell,
+        latent_channels=samples.shape[1],
+        encode=lambda _: torch.randn(*samples.shape[:-2], stand_in.PROBE, stand_in.PROBE),
     )
-    ours = stand_in.StandInCodec(stand_in.find_tiny_vae(latent_format, target), latent_format, target)
+    tiny = stand_in.find_tiny_vae(latent_format, real)
+    ours = stand_in.StandInCodec(tiny, latent_format, Canvas(picture, samples), cell)
     latent = ours.encode(picture)
     assert latent.shape == codec.still(samples).shape
     assert ours.decode(latent).shape == picture.shape

@@ -43,7 +43,7 @@ def test_restore_node(demo, image, inputs, message):
 )
 def test_latents_that_do_not_fit(demo, samples, message):
     guidance, _ = demo.guide(GREY.expand(2, -1, -1, -1), mask=hole(32, 32))
-    with metered(demo.rig) as cost, pytest.raises(ValueError, match=message):
+    with metered() as cost, pytest.raises(ValueError, match=message):
         demo.sample(guidance, {"samples": samples})
     assert cost["calls"] == 0
     with pytest.raises(ValueError, match=message):
@@ -57,7 +57,7 @@ def test_a_diffusion_model_is_refused_whichever_patch_comes_first(demo):
         return ModelSamplingDiscrete().patch(model, "eps", False)[0]
 
     for model in (steer(as_diffusion(demo.rig.model), guidance), as_diffusion(steer(demo.rig.model, guidance))):
-        with metered(demo.rig) as cost, pytest.raises(ValueError, match=r"\(SD3\) is not a rectified-flow model.*Flux"):
+        with metered() as cost, pytest.raises(ValueError, match=r"\(SD3\) is not a rectified-flow model.*Flux"):
             demo.ksampler(None, latent, model=model)
         assert cost["calls"] == 0
 

@@ -4,10 +4,11 @@ import pytest
 import torch
 from scipy import ndimage
 
-from fields import Pixels
+from fields import RUN, Pixels
 from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.fill import fill
 from flowchef.cost_functions.operators import Degradation, blur_kernel, from_opponent, gaussian_kernel, to_opponent
+from flowchef.steering.protocols import Step
 from helpers import psnr
 
 SHAKE = torch.tensor([[0, 0, 1, 3], [1, 2, 2, 0], [1, 0, 0, 0]]) / 10
@@ -74,8 +75,12 @@ def test_the_solve_fits_the_observation(operator, masked):
 @with_and_without_mask
 def test_the_gradient_matches_finite_differences(operator, masked):
     goal = goal_for(operator, scene(), masked)
-    cost, x, direction = goal.start(Pixels, goal.guess), scene().requires_grad_(), scene()
-    for loss in (cost.pixel_loss, cost.latent_loss):
+    cost, x, direction = goal.start(RUN, goal.guess), scene().requires_grad_(), scene()
+    for through_decoder in (True, False):
+
+        def loss(x, through_decoder=through_decoder):
+            return cost.loss(Step(1, 0, x, Pixels), through_decoder)
+
         slope = (torch.autograd.grad(loss(x).sum(), x)[0] * direction).sum().item()
         assert slope != 0
         assert (loss(x + direction) - loss(x - direction)).sum().item() / 2 == pytest.approx(slope, abs=1e-5)

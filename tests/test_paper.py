@@ -8,7 +8,9 @@ import torch.nn.functional as F
 
 from fields import SIGMAS, Pixels, cost, field, run
 from flowchef.cost_functions.operators import Degradation
-from flowchef.steering.paper import PRESETS, Paper, PaperSettings, Recipe
+from flowchef.steering.paper import Paper, PaperSettings
+from flowchef.steering.protocols import Run, Step
+from flowchef.steering.recipe import INSTAFLOW, PRESETS, Recipe
 from flowchef.steering.trajectory import Trajectory
 from helpers import hole, paper, psnr, shrunk
 
@@ -17,7 +19,7 @@ SHAPE, D = (2, 3, 8, 8), 3 * 8 * 8
 
 def states_of(settings, goal, x, sigmas=SIGMAS):
     states = []
-    end = run(Trajectory(Paper([(goal, 1)], Pixels, settings, sigmas), 0), field(), x, sigmas, states=states)
+    end = run(Trajectory(Paper([(goal, 1)], Run(Pixels, sigmas), settings), 0), field(), x, sigmas, states=states)
     return [*states, end]
 
 
@@ -55,7 +57,7 @@ def test_algorithm_2_step_by_step():
 def test_presets_are_the_tables_at_their_own_size_and_length():
     pixel, latent = (
         PRESETS["pixel model (Table 6)"].carried_to(12288, 200),
-        PRESETS["latent model (Table 7)"].carried_to(16384, 100),
+        PRESETS[INSTAFLOW].carried_to(16384, 100),
     )
     assert (pixel.optimiser, pixel.learning_rate * pixel.pixel_scale) == ("SGD", 500)
     assert (latent.optimiser, latent.learning_rate, latent.latent_scale, latent.pixel_scale) == (
@@ -77,7 +79,7 @@ def test_the_sgd_preset_converges_at_any_size_and_length(side, steps):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"preset": "latent model (Table 7)"},
+        {"preset": INSTAFLOW},
         {"learning_rate": 0.15, "cost_space": "latent"},
         {"learning_rate": 0.15, "backpropagate": True},
     ],
@@ -94,7 +96,7 @@ def test_gradients_through_model_and_decoder_match_finite_differences(demo, monk
 
     def check(self, start, to_estimate, level, next_level):
         def loss(x):
-            return self._loss(to_estimate(x), self.costs, self.settings.recipe)
+            return self.costs[0][0].loss(Step(level, next_level, to_estimate(x), self.run.codec), True).sum()
 
         with self.gradients():
             x = start.clone().requires_grad_()

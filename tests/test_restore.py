@@ -143,7 +143,7 @@ def test_a_lower_strength_holds_less(demo):
 @pytest.mark.parametrize(("inputs", "most"), [({"mask": hole(32, 32)}, 9), ({"scale": 2}, 25)])
 def test_one_call_a_step_and_a_bounded_number_of_vae_passes(demo, inputs, most):
     guidance, latent = demo.guide(crop(demo, 32, 32), **inputs)
-    with metered(demo.rig) as cost:
+    with metered() as cost:
         demo.sample(guidance, latent, steps=50)
     assert cost["calls"] == 50
     assert 0 < cost["vae"] <= most

@@ -18,9 +18,14 @@ PUBLIC = {
         "vae image scale blur_sigma greyscale strength noise mask kernel guidance",
         "FLOWCHEF_GUIDANCE LATENT",
     ),
+    "MaskedEditGuidance": (
+        "vae image source preset strength structure mask target guidance",
+        "FLOWCHEF_GUIDANCE LATENT",
+    ),
+    "SourceHoldGuidance": ("vae image strength colour geometry allow_changes mask guidance", "FLOWCHEF_GUIDANCE"),
     "FlowChefSampler": ("model guidance positive negative latent_image seed steps cfg scheduler denoise", "LATENT"),
     "FlowChefApply": ("model guidance", "MODEL"),
-    "FlowChefDecode": ("samples vae guidance", "IMAGE"),
+    "FlowChefDecode": ("samples vae guidance", "IMAGE MASK"),
     "FlowChefPaperSettings": (
         "guidance preset learning_rate optimizer loss_scale inner_steps last_step cost_space backpropagate",
         "FLOWCHEF_GUIDANCE",

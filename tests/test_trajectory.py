@@ -3,11 +3,12 @@ from itertools import pairwise
 import pytest
 import torch
 
-from fields import SIGMAS, Pixels, cost, euler, field, run
+from fields import RUN, SIGMAS, cost, euler, field, run
 from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.operators import Degradation, gaussian_kernel
 from flowchef.steering.direct import Direct
-from flowchef.steering.protocols import Move, share
+from flowchef.steering.goal import share
+from flowchef.steering.protocols import Move
 from flowchef.steering.trajectory import Trajectory
 
 SHAPE = (2, 3, 64, 64)
@@ -66,7 +67,7 @@ def test_a_run_split_in_two_ends_where_the_whole_run_does():
 
 def test_without_costs_the_run_is_eulers():
     x = torch.randn(SHAPE)
-    result = run(Trajectory(Direct([], Pixels), 0), field(), x)
+    result = run(Trajectory(Direct([], RUN), 0), field(), x)
     for s, t in pairwise(SIGMAS):
         x = euler(x, field()(x, s), s, t)
     torch.testing.assert_close(result, x)
@@ -74,7 +75,7 @@ def test_without_costs_the_run_is_eulers():
 
 def test_inpainting_an_independent_field_keeps_the_known_and_samples_the_prior():
     picture, sigmas = torch.rand(SHAPE) / 4, torch.linspace(1, 0, 201).tolist()
-    result = run(Trajectory(Direct([(cost(picture, left_half()), 1)], Pixels), 0), field(), torch.randn(SHAPE), sigmas)
+    result = run(Trajectory(Direct([(cost(picture, left_half()), 1)], RUN), 0), field(), torch.randn(SHAPE), sigmas)
     torch.testing.assert_close(result[..., :32], picture[..., :32])
     assert result[..., 32:].mean() == pytest.approx(0.5, abs=0.01)
     assert result[..., 32:].std() == pytest.approx(0.2, rel=0.1)
@@ -82,7 +83,7 @@ def test_inpainting_an_independent_field_keeps_the_known_and_samples_the_prior()
 
 def test_inpainting_a_correlated_field_finds_the_posterior_mean():
     picture = torch.tensor([0.2, 0.9]).view(2, 1, 1, 1) + 0.05 * torch.randn(SHAPE)
-    method = Direct([(cost(picture, left_half()), 1)], Pixels)
+    method = Direct([(cost(picture, left_half()), 1)], RUN)
     result = run(
         Trajectory(method, 0),
         field(variance=0.05**2, shared=0.1),
@@ -94,7 +95,7 @@ def test_inpainting_a_correlated_field_finds_the_posterior_mean():
 
 def test_two_equal_goals_pull_as_one():
     picture, x = torch.rand(SHAPE), torch.randn(SHAPE)
-    one, two = (Direct([(cost(picture, left_half()), 1) for _ in range(count)], Pixels) for count in (1, 2))
+    one, two = (Direct([(cost(picture, left_half()), 1) for _ in range(count)], RUN) for count in (1, 2))
     torch.testing.assert_close(run(Trajectory(two, 0), field(), x), run(Trajectory(one, 0), field(), x))
 
 
@@ -113,7 +114,7 @@ def test_a_run_reads_nothing_back_from_the_device(operator, monkeypatch):
     )  # no meta generator
     goal = undo(operator, torch.rand(SHAPE), left_half(), None, torch.device("cpu"))
     latent = goal.guess.to("meta")
-    method = Direct([(goal.start(Pixels, latent), 1)], Pixels)
+    method = Direct([(goal.start(RUN, latent), 1)], RUN)
     assert run(Trajectory(method, 0), field(), torch.empty_like(latent)).is_meta
 
 

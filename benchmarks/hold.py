@@ -1,0 +1,91 @@
+"""Drift in untouched areas, and the share of the intended change that survives, over one edit and over five."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from nodes import common_ksampler
+from torch import Tensor
+
+from ..cost_functions.resample import grow
+from ..demo.sheet import contact_sheet
+from ..host.codec import decode_stills, encode_stills
+from ..host.images import to_image, to_picture
+from ..nodes import FlowChefApply, FlowChefDecode, SourceHoldGuidance
+from . import report
+from .drifting import DriftingEdit
+from .meters import metered
+from .rig import Rig, spread
+from .trials import Bench
+
+STEPS, EDITS = 4, 5
+
+
+def edited(
+    rig: Rig, picture: Tensor, edit: DriftingEdit, hold: bool = False, exact: bool = False, masked: bool = False
+) -> Tensor:
+    model, latent = edit.editor(rig, picture), {"samples": encode_stills(rig.vae, picture)}
+    mask = grow(edit.region, 2) if masked else None
+    (guidance,) = SourceHoldGuidance.execute(rig.vae, to_image(picture), float(hold), mask=mask).args
+    model = FlowChefApply.execute(model, guidance)[0]
+    (result,) = common_ksampler(model, 0, STEPS, 1.0, "euler", "simple", rig.encode(""), rig.encode(""), latent)
+    if exact:
+        return to_picture(FlowChefDecode.execute(result, rig.vae, guidance)[0])
+    return decode_stills(rig.vae, result["samples"])
+
+
+def colour_matched(rig: Rig, picture: Tensor, edit: DriftingEdit) -> Tensor:
+    """Means and deviations are matched, on the pixels that are known to be untouched."""
+    result, outside = edited(rig, picture, edit), edit.region[0, 0] == 0
+    (deviation, mean), (wanted, centre) = (torch.std_mean(each[0, :, outside], 1) for each in (result, picture))
+    return ((to_image(result) - mean) * wanted / deviation + centre).clamp(0, 1).movedim(-1, 1)
+
+
+def round_trip(rig: Rig, picture: Tensor, edit: DriftingEdit) -> Tensor:
+    return decode_stills(rig.vae, encode_stills(rig.vae, edit.intended(picture)))
+
+
+METHODS: dict[str, Callable[[Rig, Tensor, DriftingEdit], Tensor]] = {
+    "the VAE alone, with no drift": round_trip,
+    "unsteered": edited,
+    "colour match": colour_matched,
+    "held, stock decode": partial(edited, hold=True),
+    "held, exact decode": partial(edited, hold=True, exact=True),
+    "held with a mask, stock decode": partial(edited, hold=True, masked=True),
+}
+
+
+def scores(result: Tensor, ideal: Tensor, source: Tensor, touched: Tensor) -> dict[str, float]:
+    """Drift is the RMS error in 8-bit levels. Survival is the result's change projected on the intended one."""
+    outside, intended = 1 - grow(touched, 2), ideal - source
+    drift = (((result - source).square() * outside).mean() / outside.mean()).sqrt()
+    return {
+        "drift": 255 * float(drift),
+        "survives": float(((result - source) * intended).sum() / intended.square().sum()),
+    }
+
+
+def run(bench: Bench, args: argparse.Namespace) -> None:
+    pictures, rows = [each.pixels for each in spread(bench.rig.report, args.count)], []
+    sheet = {"source": pictures, "intended": []}
+    for name, method in METHODS.items():
+        runs, sheet[name], sheet["intended"] = [], [], []
+        for place, source in enumerate(pictures):
+            result, ideal, touched = source, source, torch.zeros_like(source[:, :1])
+            figures: dict[str, float] = {}
+            for turn in range(1, EDITS + 1):
+                edit = DriftingEdit.draw(EDITS * place + turn, *source.shape[-2:])
+                with metered() as cost:
+                    result = method(bench.rig, result, edit)
+                ideal, touched = edit.intended(ideal), touched.maximum(edit.region)
+                if turn in (1, EDITS):
+                    figures |= {
+                        f"{key} after {turn}": value for key, value in scores(result, ideal, source, touched).items()
+                    }
+            runs.append(figures | {"seconds": cost["seconds"]})
+            sheet[name].append(result)
+            sheet["intended"].append(ideal)
+        rows.append(report.row({"method": name}, runs))
+    report.table(rows, args.out / "hold.md")
+    contact_sheet(sheet, args.out / "hold.png")

@@ -1,0 +1,79 @@
+"""The model inside a running sampler, to be asked about other states, prompts and noise levels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import comfy.model_management
+import comfy.sampler_helpers
+import torch
+from comfy.samplers import CFGGuider
+from torch import Tensor
+
+from ..steering.protocols import Question
+from .codec import still
+
+Conds = list[dict[str, Any]]
+# With any of these, a conditioning is more than a set of tensors to stack.
+PLACED = {"area", "mask", "control", "gligen", "hooks", "default", "timestep_start", "timestep_end"}
+
+
+def _key(prompt: object) -> str:
+    return "positive" if prompt is None else f"flowchef {id(prompt)}"
+
+
+def add_prompts(guider: CFGGuider, prompts: Iterable[object]) -> None:
+    """Before sampling, so that the host prepares them with its own. The guider's `conds` last for one run."""
+    for prompt in prompts:
+        if "positive" not in guider.conds:
+            raise ValueError(f"An edit needs a guider with a positive prompt, and {type(guider).__name__} has none.")
+        guider.conds[_key(prompt)] = comfy.sampler_helpers.convert_cond(prompt)
+
+
+@dataclass(frozen=True)
+class HostFlow:
+    guider: CFGGuider
+    predict: Callable[[Tensor, Tensor], Tensor]
+    """The guider's own, with its CFG and every patch."""
+    shape: torch.Size
+    sigma: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        return still(self.predict(x.reshape(-1, *self.shape[1:]), self.sigma.repeat(len(x) // self.shape[0])))
+
+    def at(self, level: float) -> "HostFlow":
+        return replace(self, sigma=torch.full_like(self.sigma, level))
+
+    def ask(self, *questions: Question) -> Sequence[Tensor]:
+        conds = [self.guider.conds[_key(question.prompt)] for question in questions]
+        if stacked := self._stacked(conds):
+            return self._under(stacked, torch.cat([question.x for question in questions])).chunk(len(questions))
+        return [self._under(each, question.x) for each, question in zip(conds, questions, strict=True)]
+
+    def _under(self, conds: Conds, x: Tensor) -> Tensor:
+        positive, self.guider.conds["positive"] = self.guider.conds["positive"], conds
+        try:
+            return self(x)
+        finally:
+            self.guider.conds["positive"] = positive
+
+    def _stacked(self, conds: Sequence[Conds]) -> Conds | None:
+        """One conditioning with a prompt for each part of a batch, by the host's own rules for shapes and memory."""
+        if any(len(each) != 1 or PLACED & each[0].keys() for each in [*conds, *self.guider.conds.values()]):
+            return None
+        model, device = self.guider.inner_model, self.sigma.device
+        needed = 1.5 * model.memory_required([len(conds) * self.shape[0], *self.shape[1:]])
+        first, *rest = (
+            {
+                key: part.process_cond(batch_size=self.shape[0], area=None)
+                for key, part in each[0]["model_conds"].items()
+            }
+            for each in conds
+        )
+        if needed > comfy.model_management.get_free_memory(device) or not all(
+            other.keys() == first.keys() and all(first[key].can_concat(other[key]) for key in first) for other in rest
+        ):
+            return None
+        parts = {key: type(part)(part.concat([other[key] for other in rest])) for key, part in first.items()}
+        return [conds[0][0] | {"model_conds": parts}]

@@ -1,0 +1,66 @@
+from typing import Any
+
+import torch
+from comfy.sd import VAE
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..cost_functions.edit import Edit, Region
+from ..cost_functions.edit_kinds import KINDS
+from ..host import images
+from ..host.guidance import Canvas, Guidance, Target, chain
+from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
+
+
+class MaskedEditGuidance(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            cls,
+            "Edit a picture (FlowChef)",
+            "Changes a picture from what one prompt says to what the sampler's prompt says. The rest is kept exactly.",
+            [
+                MODEL_VAE,
+                io.Image.Input("image", tooltip="The picture to edit."),
+                io.Conditioning.Input("source", tooltip="Describes the picture as it is now."),
+                io.Combo.Input(
+                    "preset", list(KINDS), tooltip="The kind of edit. It sets how much of the source stays."
+                ),
+                fraction("strength", 1.0, "1 holds the picture to the end; 0.5 lets go half way; 0 is off."),
+                fraction(
+                    "structure", 0.5, "How much of the source's shape stays: 0 none, 0.5 as in the preset, 1 all.", True
+                ),
+                io.Mask.Input(
+                    "mask", optional=True, tooltip="White may change. Without it, the place is found from the prompts."
+                ),
+                io.Conditioning.Input(
+                    "target", optional=True, tooltip="For this region, in place of the sampler's positive prompt."
+                ),
+                EARLIER,
+            ],
+            [GUIDANCE, LATENT],
+            aliases=["edit", "replace object", "remove object", "recolor", "flowedit", "prompt to prompt"],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        vae: VAE,
+        image: Tensor,
+        source: list[Any],
+        preset: str,
+        strength: float,
+        structure: float = 0.5,
+        mask: Tensor | None = None,
+        target: list[Any] | None = None,
+        guidance: Guidance | None = None,
+    ) -> io.NodeOutput:
+        images.check_size(*image.shape[1:3])
+        picture, kind = images.to_picture(image), KINDS[preset]
+        free = images.to_mask(mask, picture.shape[-2:])
+        if free is None and not kind.is_local:
+            free = torch.ones_like(picture[:1, :1])
+        batch = images.common_batch(image=len(picture), mask=1 if free is None else len(free))
+        canvas = Canvas.of(vae, picture.expand(batch, -1, -1, -1))
+        goal = Edit(canvas.picture, (Region(free, source, target, kind, structure, strength),))
+        return io.NodeOutput(chain(guidance, Target(goal, strength, vae, canvas, batch)), {"samples": canvas.samples})

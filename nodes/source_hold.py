@@ -1,0 +1,59 @@
+import torch
+from comfy.sd import VAE
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..cost_functions.source_hold import SourceHold
+from ..host import images
+from ..host.guidance import Guidance, Target, chain
+from .schema import EARLIER, GUIDANCE, MODEL_VAE, fraction, schema
+
+
+class SourceHoldGuidance(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return schema(
+            cls,
+            "Hold the source: no shift, zoom or tint (FlowChef)",
+            "Keeps an edit model or an upscaler in line with its source, and lets the intended change through.",
+            [
+                MODEL_VAE,
+                io.Image.Input("image", tooltip="The source, at any size."),
+                fraction("strength", 1.0, "How much of the drift is undone. 0 is off."),
+                fraction("colour", 1.0, "Undoes tints. Lower it if the edit is meant to recolour everything.", True),
+                fraction(
+                    "geometry", 1.0, "Undoes shift and zoom. Lower it if the edit is meant to move the camera.", True
+                ),
+                io.Boolean.Input(
+                    "allow_changes",
+                    default=True,
+                    optional=True,
+                    tooltip="Off holds the whole picture, as for an upscaler. A mask overrides it.",
+                ),
+                io.Mask.Input("mask", optional=True, tooltip="White may change. Without it, the change is found."),
+                EARLIER,
+            ],
+            [GUIDANCE],
+            aliases=["kontext", "qwen image edit", "pixel drift", "color shift", "color match", "align"],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        vae: VAE,
+        image: Tensor,
+        strength: float,
+        colour: float = 1.0,
+        geometry: float = 1.0,
+        allow_changes: bool = True,
+        mask: Tensor | None = None,
+        guidance: Guidance | None = None,
+    ) -> io.NodeOutput:
+        source = images.to_picture(image)
+        free = images.to_mask(mask, source.shape[-2:])
+        if free is None and not allow_changes:
+            free = torch.zeros_like(source[:1, :1])
+        batch = images.common_batch(image=len(source), mask=1 if free is None else len(free))
+        goal = SourceHold(source, free, strength * colour, strength * geometry, vae.spacial_compression_encode())
+        acts = bool(goal.colour or goal.geometry) and (free is None or free.min() < 1)
+        return io.NodeOutput(chain(guidance, Target(goal, float(acts), vae, batch=batch)))

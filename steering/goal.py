@@ -1,0 +1,93 @@
+"""What a picture must satisfy. The host caches a `Goal`, which is immutable; each run starts a `Cost` from it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .protocols import Denoiser, Flow, Move, Run, Step
+from .recipe import Recipe
+
+
+def share(strength: float, level: float, next_level: float) -> float:
+    """How much of a step is steered. A goal holds for the first `strength` of the way from noise to picture."""
+    return min(1.0, max(0.0, (level - 1 + strength) / (level - next_level)))
+
+
+class Pull(NamedTuple):
+    """What one cost asks of a step."""
+
+    delta: Tensor
+    """The change to D."""
+    claim: Tensor
+    """How much of each cell the cost speaks for, 0 to 1. Costs that overlap share the cell."""
+    keep: Tensor
+    """As in `Move`."""
+
+
+class Cost:
+    """One goal during one run."""
+
+    asks = False
+    """Whether `estimate` takes the place of the sampler's model call."""
+    needs_decoder = False
+    """Whether the published algorithm judges the goal in pixels."""
+    recipe: Recipe | None = None
+    """The goal's own published values, if it has any."""
+
+    def estimate(self, flow: Flow, x: Tensor, level: float) -> Tensor:
+        return flow(x)
+
+    def pull(self, step: Step) -> Pull | None:
+        return None
+
+    def follow(self, step: Step, move: Move) -> None:
+        """Learns what all costs together made of the step."""
+
+    def loss(self, step: Step, through_decoder: bool) -> Tensor | None:
+        """The published cost, per item."""
+        return None
+
+
+class Goal(ABC):
+    is_exact = False
+    """Whether `finish` restores pixels bit for bit, and so must come after the others."""
+    needs_real_vae = False
+    """Whether an encoding becomes the result, so that no tiny autoencoder will do."""
+
+    @property
+    def prompts(self) -> Sequence[object]:
+        """The conditionings that its costs ask about."""
+        return ()
+
+    @property
+    def known(self) -> Tensor | None:
+        """1 where `finish` puts the user's pixels back."""
+        return None
+
+    @abstractmethod
+    def start(self, run: Run, latent: Tensor) -> Cost:
+        """`latent` is on the run's device. It is the goal's own picture if it fixes the size, else the sampler's."""
+
+    def joined(self, later: "Goal") -> "Goal | None":
+        """One goal in place of two, if they cannot be met apart."""
+        return None
+
+    def settled(self, untouched: Tensor) -> "Goal":
+        """The goal as a finished run shows it. `untouched` is 1 at the pixels whose latent is still the goal's own."""
+        return self
+
+    def finish(self, picture: Tensor) -> Tensor:
+        """The nearest picture that meets the goal."""
+        return picture
+
+
+def weighted(costs: Sequence[tuple[Cost, float]], level: float, next_level: float) -> list[tuple[Cost, float]]:
+    """From costs with their strengths, those that act in a step, with their shares of it."""
+    return [(cost, weight) for cost, strength in costs if (weight := share(strength, level, next_level))]
+
+
+def denoiser(costs: Sequence[tuple[Cost, float]], flow: Flow, level: float) -> Denoiser:
+    asking = next((cost for cost, _ in costs if cost.asks), Cost())
+    return lambda x: asking.estimate(flow, x, level)
