@@ -7,12 +7,13 @@ import comfy.utils
 import torch
 
 from ..scripts.bootstrap import ROOT
-from . import edit, hold, interfaces, production, restore, rig, samplers
+from . import edit, hold, identity, interfaces, production, restore, rig, samplers, steer
 from .metrics import Lpips
 from .trials import Bench
 
 SUITES = {"restore": restore.run, "samplers": samplers.run, "interfaces": interfaces.run, "production": production.run}
-SUITES |= {"edit": edit.run, "hold": hold.run}
+SUITES |= {"edit": edit.run, "hold": hold.run, "faces": identity.faces, "objects": identity.objects}
+SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
 
 
 def main() -> None:
@@ -22,6 +23,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=2, help="per picture; no two runs share one")
     parser.add_argument("--lpips", type=Path, help="LPIPS weights; without them it is left out")
     parser.add_argument("--flowers", type=Path, help="a zip file with a folder of photographs for each flower")
+    parser.add_argument("--recogniser", type=Path, help="an SFace or ArcFace file, with yunet_final.pth beside it")
+    parser.add_argument("--judge", type=Path, help="a Python file whose likeness(a, b) compares batches of faces")
     parser.add_argument("--out", type=Path, help="default: output/bench/MODEL")
     parser.add_argument("--resume", action="store_true", help="keep rivals' runs in the output folder, and reuse them")
     rig.add_arguments(parser)

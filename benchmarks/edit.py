@@ -25,14 +25,10 @@ from .meters import metered
 from .methods import Job, ours
 from .metrics import jump
 from .rig import Picture, Rig, spread
+from .tasks import disc_mask
 from .trials import Bench
 
 Editor = Callable[[Job], Any]
-
-
-def _disc(size: int, radius: float, down: float = 0, across: float = 0) -> Tensor:
-    line = torch.linspace(-1, 1, size)
-    return ((line[:, None] - down) ** 2 + (line - across) ** 2 < radius**2).float()[None, None]
 
 
 def _job(rig: Rig, picture: Picture, wanted: str, mask: Tensor | None, seed: int) -> Job:
@@ -111,7 +107,7 @@ def _composites(rig: Rig, flowers: list[Picture], sharp: bool) -> Iterator[tuple
         inset = resize(flower.pixels, [5 * size // 8] * 2)
         edge = size - inset.shape[-1]
         inset = F.pad(inset, (right * edge, (1 - right) * edge, low * edge, (1 - low) * edge))
-        disc = _disc(size, 0.55, (2 * low - 1) * 3 / 8, (2 * right - 1) * 3 / 8)
+        disc = disc_mask(size, 0.55, (2 * low - 1) * 3 / 8, (2 * right - 1) * 3 / 8)
         yield replace(flower, pixels=ground.lerp(inset, disc)), disc
 
 
@@ -134,12 +130,15 @@ def _find_masks(rig: Rig, flowers: list[Picture], args: argparse.Namespace, grou
 
 
 def run(bench: Bench, args: argparse.Namespace) -> None:
-    rig, probe = bench.rig, judges.flower_probe(args)
+    rig, probe = bench.rig, judges.FlowerProbe(judges.photographs(args))
     flowers = spread([picture for picture in rig.report if picture.prompt in judges.FLOWERS], args.count)
     cases = [
         (each, _another(each.prompt, place + turn)) for turn in range(args.seeds) for place, each in enumerate(flowers)
     ]
-    mask, seen = _disc(flowers[0].pixels.shape[-1], 0.9), {each.name: judges.tokens(each.pixels) for each in flowers}
+    mask, seen = (
+        disc_mask(flowers[0].pixels.shape[-1], 0.9),
+        {each.name: judges.tokens(each.pixels) for each in flowers},
+    )
     jobs = [_job(rig, picture, wanted, mask, seed) for seed, (picture, wanted) in enumerate(cases)]
     rows, sheet = [], {"source": [each.pixels for each in flowers]}
     for name, editor in editors():

@@ -37,6 +37,7 @@ class Job:
     guidance: Guidance
     latent: dict[str, Tensor]
     sampler: str = "euler"
+    denoise: float = 1.0
 
     @property
     def observation(self) -> Observation:
@@ -60,9 +61,8 @@ class Job:
         return self.latent | {"noise_mask": mask}
 
     def ksampler(self, model: Any, steps: int, latent: dict[str, Tensor]) -> Any:
-        return common_ksampler(model, self.seed, steps, self.rig.cfg, self.sampler, "simple", *self.prompts, latent)[0][
-            "samples"
-        ]
+        inputs = self.seed, steps, self.rig.cfg, self.sampler, "simple", *self.prompts, latent, self.denoise
+        return common_ksampler(model, *inputs)[0]["samples"]
 
     def asking(self, prompts: Sequence[object], work: Callable[[Flow, Any], Tensor]) -> Any:
         """Runs a rival's own loop inside the host's sampling. It is given the model and the guider."""

@@ -84,9 +84,7 @@ def _measure(work: Callable[[], object]) -> Roofline:
         mock.patch("torch.nn.functional.scaled_dot_product_attention", _fused_attention),
         mock.patch("comfy.ldm.flux.math.optimized_attention", attention_pytorch),  # the host's choice on a GPU
         mock.patch("comfy.model_management.get_free_memory", return_value=4e9),
-        mock.patch.object(
-            Trajectory, "_fresh_noise", lambda _, like, level: torch.randn_like(like)
-        ),  # has no generator
+        mock.patch.object(Run, "fresh_noise", lambda _, like, *__: torch.randn_like(like)),  # meta has no generator
         Roofline() as meter,
     ):
         work()
@@ -131,7 +129,7 @@ def _steer(operator: Degradation, hole: int, vae: comfy.sd.VAE, steps: int) -> N
     )
     levels = [3.16 * t / (1 + 2.16 * t) for t in torch.linspace(1, 0, steps + 1).tolist()]
     run = Run(codec, levels)
-    trajectory = Trajectory(Direct([(goal.start(run, x), 1)], run), 0)
+    trajectory = Trajectory(Direct([(goal.start(run, x), 1)], run), run)
     for level in levels[:-1]:
         trajectory.estimate(cast(Flow, torch.empty_like), x, level)
     trajectory.state(x, 0)

@@ -31,6 +31,12 @@ def strokes(canvas: ImageDraw.ImageDraw, size: int, dice: random.Random) -> None
     canvas.line(path, fill=255, width=size // 8, joint="curve")
 
 
+def disc_mask(size: int, radius: float, down: float = 0, across: float = 0) -> Tensor:
+    """The picture spans -1 to 1."""
+    line = torch.linspace(-1, 1, size)
+    return ((line[:, None] - down) ** 2 + (line - across) ** 2 < radius**2).float()[None, None]
+
+
 def _shake() -> Tensor:
     canvas = Image.new("L", (15 * 8, 15 * 8))
     ImageDraw.Draw(canvas).line([(12, 84), (44, 48), (84, 44), (108, 72)], fill=255, width=8, joint="curve")

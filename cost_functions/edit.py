@@ -8,12 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..steering.goal import Cost, Goal, Pull, share
+from ..steering.goal import Cost, Goal, Pull, Verdict, share
 from ..steering.protocols import Flow, Move, Question, Run, Step
 from ..steering.recipe import FLUX
 from .disagreement import find_region
 from .edit_kinds import Kind
 from .fill import paste
+from .verdict import error_verdict, item_of
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,14 @@ class Edit(Goal):
 
     def finish(self, picture: Tensor) -> Tensor:
         return paste(self.picture.to(picture.device), self.known.to(picture.device), picture)
+
+    def report(self, picture: Tensor, item: int, taken: list[Tensor]) -> Verdict:
+        error, known = picture - item_of(self.picture, item, picture), item_of(self.known, item, picture)
+        changed = error_verdict(
+            f"Edit: {float(1 - known.mean()):.0%} of the picture was free, and changed by {{}}. ", error, 1 - known
+        )
+        rest = error_verdict("The rest is off by {} until Exact decode puts it back.", error, known)
+        return Verdict(changed.text + rest.text, rest.misses)
 
 
 def _mean3(plane: Tensor) -> Tensor:
@@ -126,10 +135,13 @@ class EditCost(_RegionsCost):
         self.extra = (x - (1 - level) * estimate) / level - self.noise
         return estimate
 
+    def held(self, step: Step) -> Tensor:
+        return (reduce(torch.maximum, self.masks) == 0).float()
+
     def pull(self, step: Step) -> Pull:
         # Renewed noise lets an edit build up. With little of the source held, much of it would leave mush.
         hold = min(region.kind.holding(region.structure) for region in self.goal.regions)
-        outside = (reduce(torch.maximum, self.masks) == 0).float()
+        outside = self.held(step)
         return Pull(torch.zeros_like(step.estimate), outside, outside.new_full((), step.churned(1 + 3 * hold**2)))
 
     def follow(self, step: Step, move: Move) -> None:

@@ -5,10 +5,11 @@ from functools import cached_property
 
 from torch import Tensor
 
-from ..steering.goal import Goal, Pull
+from ..steering.goal import Goal, Pull, Verdict
 from ..steering.protocols import Codec, Run, Step
 from .fill import paste
 from .observation import Observation, ObservationCost
+from .verdict import error_verdict, item_of
 
 LOOK_GAP = 0.22
 CONTEXT = 8  # cells round the hole that pass through the VAE with it
@@ -47,6 +48,10 @@ class Inpainting(Goal):
     def finish(self, picture: Tensor) -> Tensor:
         return paste(self.guess.to(picture.device), self.known.to(picture.device), picture)
 
+    def report(self, picture: Tensor, item: int, taken: list[Tensor]) -> Verdict:
+        claim = "Inpaint: the kept part is off by {} until Exact decode puts it back."
+        return error_verdict(claim, picture - item_of(self.guess, item, picture), item_of(self.known, item, picture))
+
 
 class Window:
     """One item's hole and its surroundings. The rest of the picture never has to pass through the VAE again."""
@@ -54,7 +59,11 @@ class Window:
     def __init__(self, observation: Observation, codec: Codec, items: slice, hole: tuple[Span, Span]) -> None:
         spans = [(max(0, first // codec.cell - CONTEXT), last // codec.cell + CONTEXT + 1) for first, last in hole]
         self.cells = (items, slice(None), *(slice(*span) for span in spans))
-        pixels = (items, slice(None), *(slice(codec.cell * first, codec.cell * end) for first, end in spans))
+        self.pixels = pixels = (
+            items,
+            slice(None),
+            *(slice(codec.cell * first, codec.cell * end) for first, end in spans),
+        )
         self.observation = replace(observation, values=observation.values[pixels], known=observation.known[pixels])
         self.codec = codec.for_part(self.observation.values.shape[-2:])
 
@@ -62,11 +71,10 @@ class Window:
     def encoded_guess(self) -> Tensor:
         return self.codec.encode(self.observation.values)
 
-    def change(self, estimate: Tensor) -> Tensor:
+    def change(self, step: Step) -> Tensor:
         """How the encoding differs once the hole holds the estimate. A difference cancels what cropping does to it."""
-        picture = paste(
-            self.observation.values, self.observation.known, self.codec.decode(estimate[self.cells]).clamp(0, 1)
-        )
+        drawn = step.picture[self.pixels] if step.is_shared else self.codec.decode(step.estimate[self.cells])
+        picture = paste(self.observation.values, self.observation.known, drawn.clamp(0, 1))
         return self.codec.encode(picture) - self.encoded_guess
 
 
@@ -79,14 +87,17 @@ class InpaintingCost(ObservationCost):
             for item, hole in enumerate(goal.holes)
         ]
 
+    def held(self, step: Step) -> Tensor:
+        return self.observation.known_cells(self.codec, step.level)
+
     def pull(self, step: Step) -> Pull:
-        level, next_level = step.level, step.next_level
+        next_level = step.next_level
         if next_level > 0 and self.look_is_due(step, LOOK_GAP):
             # Cells on the rim encode both sides of it, so their target must follow what grows in the hole.
             self.target = self.latent.expand_as(step.estimate).clone()
             for window in self.windows:
-                self.target[window.cells] += window.change(step.estimate)
-        known = self.observation.known_cells(self.codec, level)
+                self.target[window.cells] += window.change(step)
+        known = self.held(step)
         keep_hole = step.churned(CHURN)
         # Overshooting at high noise makes the model heed known cells that it would take for noise.
         delta = (1 + next_level) * known * (self.target - step.estimate)

@@ -6,12 +6,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..steering.goal import Goal, Pull
+from ..steering.goal import Goal, Pull, Verdict
 from ..steering.protocols import Codec, Run, Step
 from .fill import fill
 from .observation import Observation, ObservationCost
 from .resample import resize, shrink_to
 from .shrinkage import shrink
+from .verdict import error_verdict, item_of
 from .wiener import Wiener
 
 LOOK_GAP = 0.09
@@ -70,6 +71,14 @@ class Restoration(Goal):
     def finish(self, picture: Tensor) -> Tensor:
         lens = Lens(self.observation.to(picture.device), self.noise)
         return (picture + self.guess.to(picture.device) - lens(picture)).clamp(0, 1)
+
+    def report(self, picture: Tensor, item: int, taken: list[Tensor]) -> Verdict:
+        seen, size = self.observation.to(picture.device), picture.shape[-2:]
+        error = seen.operator(picture) - item_of(seen.values, item, picture)
+        noise = 255 * float(item_of(self.noise, item, picture))
+        claim = f"Restore: damaged again, it is off your input by {{}}. The input's own noise is {noise:.1f}."
+        text, misses = error_verdict(claim, error, item_of(seen.known, item, picture))
+        return Verdict(text, resize(misses, size))
 
 
 class RestorationCost(ObservationCost):

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..steering.goal import Cost, Goal, Pull
+from ..steering.goal import Cost, Goal, Pull, Verdict
 from ..steering.protocols import Run, Step
 from .drift import STILL, measure, recoloured, warped
 from .fill import paste
 from .resample import blur, centred, grow, resize, shrink_to
+from .verdict import error_verdict, item_of
 
 SIDE = 256  # changes are looked for at this size
 FAINT, TEXTURE = 0.012, 0.12  # what redrawing alone changes: a floor, and a share of the local contrast
@@ -39,17 +40,29 @@ class SourceHold(Goal):
         # The sampler has done a partial correction already, and a second one would add to it.
         return self.corrected(picture) if self.colour == self.geometry == 1 else picture
 
-    def corrected(self, pictures: Tensor) -> Tensor:
-        frame, size = self._frame(pictures.shape[-2:]), pictures.shape[-2:]
+    def report(self, picture: Tensor, item: int, taken: list[Tensor]) -> Verdict:
+        source, mask = self._framed(picture, item)
+        moved = _shift(measure(picture, source, _evidence(source, mask)).warp, picture)
+        small = resize(picture, source.shape[-2:], "bicubic")
+        free = _changes(small, source, torch.ones_like(source[:, :1])) if mask is None else mask
+        claim = f"Hold: shifted by up to {moved:.1f} pixels. {float(free.mean()):.0%} counts as changed, and the rest"
+        text, misses = error_verdict(claim + " is off by {}.", small - source, 1 - free)
+        return Verdict(text, resize(misses, picture.shape[-2:]))
 
-        def item(values: Tensor, place: int) -> Tensor:
-            framed = centred(values[place % len(values), None].to(pictures.device), frame)
+    def corrected(self, pictures: Tensor) -> Tensor:
+        return torch.cat(
+            [self._correct(each, *self._framed(each, item)) for item, each in enumerate(pictures.split(1))]
+        )
+
+    def _framed(self, picture: Tensor, item: int) -> tuple[Tensor, Tensor | None]:
+        """The part of the source and of the mask that the picture shows, at its size or smaller."""
+        frame, size = self._frame(picture.shape[-2:]), picture.shape[-2:]
+
+        def part(values: Tensor) -> Tensor:
+            framed = centred(item_of(values, item, picture), frame)
             return resize(framed, size, "bicubic").clamp(0, 1) if frame[0] > size[0] else framed
 
-        return torch.cat([
-            self._correct(picture, item(self.source, place), None if self.mask is None else item(self.mask, place))
-            for place, picture in enumerate(pictures.split(1))
-        ])  # fmt: skip
+        return part(self.source), None if self.mask is None else part(self.mask)
 
     def _was_trimmed(self, size: torch.Size) -> bool:
         return all(0 <= own - side < self.cell for own, side in zip(self.source.shape[-2:], size, strict=True))
@@ -68,11 +81,9 @@ class SourceHold(Goal):
         return round(zoom * size[0]), round(zoom * size[1])
 
     def _correct(self, picture: Tensor, source: Tensor, mask: Tensor | None) -> Tensor:
-        """`source` and `mask` are as large as the picture, or smaller."""
-        everywhere = torch.ones_like(source[:, :1])
-        warp, colour = measure(picture, source, everywhere if mask is None else 1 - mask)
-        covered = everywhere
-        if self.geometry * (warp - STILL).abs().sum(1).max() * max(source.shape[-2:]) / 2 > 0.15:  # pixels
+        warp, colour = measure(picture, source, _evidence(source, mask))
+        covered = torch.ones_like(source[:, :1])
+        if self.geometry * _shift(warp, source) > 0.15:  # less is not worth the blur of resampling
             picture, covered = warped(picture, STILL.lerp(warp, self.geometry))
         matched = recoloured(picture, colour)
         if self.geometry == 1:
@@ -83,6 +94,15 @@ class SourceHold(Goal):
             inverse = torch.linalg.inv(torch.cat([colour, torch.eye(4)[3:]]))[:3]
             matched = recoloured(matched, inverse).lerp(matched, self.colour)
         return matched.clamp(0, 1)
+
+
+def _evidence(source: Tensor, mask: Tensor | None) -> Tensor:
+    return torch.ones_like(source[:, :1]) if mask is None else 1 - mask
+
+
+def _shift(warp: Tensor, picture: Tensor) -> float:
+    """The furthest that a pixel moves."""
+    return float((warp - STILL).abs().sum(1).max()) * max(picture.shape[-2:]) / 2
 
 
 def _changes(picture: Tensor, source: Tensor, covered: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import comfy.model_management
 import comfy.utils
@@ -12,6 +13,7 @@ from comfy.sd import VAE
 from comfy.taesd.taesd import TAESD
 from torch import Tensor
 
+from .gradients import linearised, pull_back_in_tiles
 from .images import to_image, to_picture
 
 MEMORY_BUDGET = 1.2e9  # bytes for one pass between steps; a pass that needs more is tiled
@@ -91,6 +93,12 @@ class VaeCodec:
             )
 
         return self._run(network, latent, 1, self.cell, 3)[..., : self.size[0], : self.size[1]]
+
+    def linearised(self, latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        side = max(self.tile // 2, 256 // self.cell)  # a backward pass needs several times the memory
+        if len(latent) * latent.shape[-2] * latent.shape[-1] <= side**2:
+            return linearised(self.decode, latent)
+        return self.decode(latent), partial(pull_back_in_tiles, self, latent, side)
 
     def cells(self, plane: Tensor) -> Tensor:
         return F.avg_pool2d(_pad(plane, self.cell), self.cell)

@@ -1,13 +1,21 @@
 """Autograd through the host's models, although nodes run in inference mode."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise, product
 from typing import Any
 
 import comfy.model_management
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
+
+from ..steering.protocols import Codec
+
+HALO = 4  # cells round a tile that are decoded with it
 
 
 def _alias(tensor: torch.Tensor) -> torch.Tensor:
@@ -37,3 +45,41 @@ def gradients() -> Iterator[None]:
             yield
     finally:
         comfy.model_management.in_training = was_training
+
+
+def linearised(decode: Callable[[Tensor], Tensor], latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    with gradients():
+        leaf = latent.clone().requires_grad_()
+        picture = decode(leaf)
+
+    def pull_back(gradient: Tensor) -> Tensor:
+        with gradients():
+            return torch.autograd.grad(picture, leaf, gradient.clone(), retain_graph=True)[0]
+
+    return picture.detach(), pull_back
+
+
+def pull_back_in_tiles(codec: Codec, latent: Tensor, side: int, gradient: Tensor) -> Tensor:
+    """Decodes again in tiles of `side` cells, and only where the gradient is: for a face, a crop."""
+    total, cell = torch.zeros_like(latent), codec.cell
+    touched = codec.cells(gradient.abs().sum(1, keepdim=True)).cpu()[:, 0] > 0
+    gradient = F.pad(gradient, (0, -codec.size[1] % cell, 0, -codec.size[0] % cell))
+    for item, cells in enumerate(touched):
+        for (top, bottom), (left, right) in product(*(_spans(cells.any(axis), side - 2 * HALO) for axis in (1, 0))):
+            above, before = min(HALO, top), min(HALO, left)
+            place = item, None, slice(None), slice(top - above, bottom + HALO), slice(left - before, right + HALO)
+            part = codec.for_part(torch.Size(cell * length for length in latent[place].shape[-2:]))
+            own = gradient[item, None, :, cell * top : cell * bottom, cell * left : cell * right]
+            rest = part.size[0] - cell * above - own.shape[2], part.size[1] - cell * before - own.shape[3]
+            total[place] += linearised(part.decode, latent[place])[1](
+                F.pad(own, (cell * before, rest[1], cell * above, rest[0]))
+            )
+    return total
+
+
+def _spans(touched: Tensor, longest: int) -> list[tuple[int, int]]:
+    places = touched.nonzero().flatten().tolist()
+    if not places:
+        return []
+    count = math.ceil((places[-1] + 1 - places[0]) / longest)
+    return list(pairwise(torch.linspace(places[0], places[-1] + 1, count + 1).round().long().tolist()))

@@ -1,5 +1,6 @@
 """The value on a FLOWCHEF_GUIDANCE socket."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -80,7 +81,7 @@ class Guidance:
                     break
             else:
                 found.append(target)
-        return found
+        return sorted(found, key=lambda target: target.goal.rank)
 
     def size(self, samples: Tensor, vae: VAE) -> torch.Size:
         """The height and width of the result."""
@@ -109,27 +110,27 @@ class Guidance:
             for target in self.active
         ]
 
-    def decode(self, vae: VAE, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """The IMAGE at its exact size with every goal met, and the MASK of what was free to change."""
+    def finishing(self, vae: VAE, samples: Tensor) -> Iterator[tuple[Target | None, Tensor]]:
+        """Each target with the picture that it is about to finish, and last the finished picture."""
         for target in self.targets:
             target.check_fits(samples)
         if vae.latent_channels != samples.shape[1]:
             raise ValueError(f"The VAE reads {vae.latent_channels} channels, but the latent has {samples.shape[1]}.")
         height, width = self.size(samples, vae)
         picture = decode_stills(vae, samples)[..., :height, :width].to(vae.device)
-        targets = self.settled(samples)
-        for target in sorted(targets, key=lambda target: target.goal.is_exact):
+        for target in self.settled(samples):
             picture = picture.expand(max(len(picture), target.batch), -1, -1, -1)
+            yield target, picture
             finished = target.goal.finish(picture)
             if any(each.canvas for each in self.targets):  # otherwise a goal may give back an edge that was trimmed
                 finished = centred(finished, (height, width))
             picture = finished if target.strength == 1 else picture.lerp(finished, target.strength)
-        free = torch.ones(len(picture), *picture.shape[-2:])
-        for target in targets:
-            if (known := target.goal.known) is not None:
+        yield None, picture
+
+    def decode(self, vae: VAE, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """The IMAGE at its exact size with every goal met, and the MASK of what was free to change."""
+        free = torch.ones(())
+        for target, picture in self.finishing(vae, samples):  # noqa: B007
+            if target and (known := target.goal.known) is not None:
                 free = free.minimum(1 - known[:, 0])
-        return to_image(picture).to(vae.output_device), free
-
-
-def chain(earlier: Guidance | None, target: Target) -> Guidance:
-    return (earlier or Guidance()).then(Guidance((target,)))
+        return to_image(picture).to(vae.output_device), free.expand(picture[:, 0].shape).clone()

@@ -13,14 +13,15 @@ from comfy.samplers import CFGGuider
 from comfy.sd import VAE
 from torch import Tensor
 
-from ..steering.direct import Direct
-from ..steering.paper import Paper
-from ..steering.protocols import Method, Run
+from ..steering.goal import Cost
+from ..steering.method import choose_method
+from ..steering.protocols import Run
 from ..steering.trajectory import Trajectory
 from .codec import VaeCodec, still
 from .flow import HostFlow, add_prompts
 from .gradients import gradients
 from .guidance import Guidance, Target
+from .progress import Progress
 from .stand_in import StandInCodec, find_tiny_vae
 
 KEY = "flowchef"
@@ -40,7 +41,8 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
     tiny = None if real else find_tiny_vae(model.get_model_object("latent_format"), vae)
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
     model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, targets, tiny))
-    model.set_additional_models(KEY, [(tiny or vae).patcher])  # loaded with the model, so neither is evicted
+    helpers: list[Any] = [tiny or vae, *(network for target in targets for network in target.goal.networks)]
+    model.set_additional_models(KEY, [each.patcher for each in helpers])  # loaded with the model, so none is evicted
     return model
 
 
@@ -84,13 +86,26 @@ class Steering:
         *args: Any,
         **kwargs: Any,
     ) -> Tensor:
-        schedule, seed, latent_format = sigmas.tolist(), extra_args.get("seed") or 0, guider.inner_model.latent_format
-        scale, paper = getattr(guider.inner_model.model_sampling, "noise_scale", 1.0), self.guidance.paper
-        first_noise = scale * still(noise) if noise.any() else None
-        run = Run(self._codec(latent_format, latent), schedule, seed, first_noise, paper.preset if paper else None)
-        trajectory = Trajectory(
-            self._method(latent_format, run, latent), seed, 1.0 if mask is None else still(mask), scale
+        schedule, model, paper = sigmas.tolist(), guider.inner_model, self.guidance.paper
+        scale, progress = (
+            getattr(model.model_sampling, "noise_scale", 1.0),
+            Progress(callback, noise.shape, len(schedule) - 1),
         )
+        run = Run(
+            self._codec(model.latent_format, latent),
+            schedule,
+            seed=extra_args.get("seed") or 0,
+            noise=scale * still(noise) if noise.any() else None,
+            paper=paper.preset if paper else None,
+            free=1.0 if mask is None else still(mask),
+            noise_scale=scale,
+            level_at=model.model_sampling.percent_to_sigma,
+            gradients=gradients,
+            tick=progress.iteration,
+        )
+        costs = self._costs(model.latent_format, run, latent)
+        trajectory = Trajectory(choose_method(costs, run, paper), run)
+        progress.iterations = trajectory.method.iterations
 
         def predict(inner: WrapperExecutor, x: Tensor, sigma: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             if x.shape != noise.shape:
@@ -101,16 +116,15 @@ class Steering:
             flow = HostFlow(guider, lambda state, sigma: inner(state, sigma, *args, **kwargs), x.shape, sigma)
             return trajectory.estimate(flow, still(x), level).reshape(x.shape) if level > 0 else x
 
-        def progress(*args: Any) -> None:
+        def on_step(*args: Any) -> None:
             if trajectory.last is None:
                 raise ValueError(
                     f"The {_name(executor.class_obj)} sampler bypasses model patches, so FlowChef cannot steer it."
                 )
-            if callback:
-                callback(*args)
+            progress.step(*args)
 
         add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, predict, guider.model_options, is_model_options=True)
-        result = executor(guider, sigmas, extra_args, progress, noise, latent, mask, *args, **kwargs)
+        result = executor(guider, sigmas, extra_args, on_step, noise, latent, mask, *args, **kwargs)
         if len(schedule) < 2:
             return result
         end = schedule[-1]  # above 0 in a split run, whose latent the host keeps divided by 1 - s
@@ -120,16 +134,16 @@ class Steering:
                 "Steering ended in NaN or infinite values. Try a lower learning rate, or a VAE in bf16 or fp32."
             )
         if end == 0:
-            progress(len(schedule) - 2, result, result, len(schedule) - 1)  # nodes keep the last preview as an output
+            progress.end(result)
+        for cost, _ in costs:
+            cost.close()
         return result
 
-    def _method(self, latent_format: LatentFormat, run: Run, latent: Tensor) -> Method:
+    def _costs(self, latent_format: LatentFormat, run: Run, latent: Tensor) -> list[tuple[Cost, float]]:
         def own_latent(target: Target) -> Tensor:
             return still(latent_format.process_in(target.canvas.samples.to(latent.device)) if target.canvas else latent)
 
-        costs = [(target.goal.start(run, own_latent(target)), target.strength) for target in self.targets]
-        paper = self.guidance.paper
-        return Paper(costs, run, paper, gradients) if paper else Direct(costs, run)
+        return [(target.goal.start(run, own_latent(target)), target.strength) for target in self.targets]
 
     def _codec(self, latent_format: LatentFormat, latent: Tensor) -> VaeCodec:
         vae, canvases = self.targets[-1].vae, [target.canvas for target in self.targets if target.canvas]

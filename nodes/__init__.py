@@ -3,22 +3,24 @@
 from comfy_api.latest import ComfyExtension, io
 
 from .apply import FlowChefApply
+from .classifier import ClassifierGuidance
 from .decode import FlowChefDecode
 from .degradation import DegradationLoss
+from .encoder_loader import FlowChefEncoderLoader
+from .identity import AnchoredIDGuidance
 from .masked_edit import MaskedEditGuidance
 from .paper_settings import FlowChefPaperSettings
+from .report import FlowChefReport
 from .sampler import FlowChefSampler
+from .segmentation import SegmentationGuidance
 from .source_hold import SourceHoldGuidance
+from .style import StyleGuidance
+
+NODES: list[type[io.ComfyNode]] = [DegradationLoss, MaskedEditGuidance, SourceHoldGuidance]
+NODES += [AnchoredIDGuidance, StyleGuidance, ClassifierGuidance, SegmentationGuidance, FlowChefEncoderLoader]
+NODES += [FlowChefSampler, FlowChefApply, FlowChefPaperSettings, FlowChefDecode, FlowChefReport]
 
 
 class FlowChef(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return [
-            DegradationLoss,
-            MaskedEditGuidance,
-            SourceHoldGuidance,
-            FlowChefSampler,
-            FlowChefApply,
-            FlowChefPaperSettings,
-            FlowChefDecode,
-        ]
+        return NODES

@@ -1,7 +1,7 @@
 from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 
-from ..host.guidance import Guidance
+from ..host.chain import Socket, as_guidance
 from ..host.patch import steer
 from .schema import GuidanceSocket, schema
 
@@ -21,5 +21,5 @@ class FlowChefApply(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, model: ModelPatcher, guidance: Guidance) -> io.NodeOutput:
-        return io.NodeOutput(steer(model, guidance))
+    def execute(cls, model: ModelPatcher, guidance: Socket) -> io.NodeOutput:
+        return io.NodeOutput(steer(model, as_guidance(guidance)))

@@ -3,8 +3,8 @@ from typing import Any
 from comfy.sd import VAE
 from comfy_api.latest import io
 
-from ..host.guidance import Guidance
-from .schema import MODEL_VAE, GuidanceSocket, schema
+from ..host.chain import Socket, as_guidance
+from .schema import RESULT, schema
 
 
 class FlowChefDecode(io.ComfyNode):
@@ -14,11 +14,7 @@ class FlowChefDecode(io.ComfyNode):
             cls,
             "Exact decode (FlowChef)",
             "VAE Decode at your exact size, with known pixels put back and no seam.",
-            [
-                io.Latent.Input("samples", tooltip="The sampler's result."),
-                MODEL_VAE,
-                GuidanceSocket.Input("guidance", tooltip="The guidance that steered the sampler."),
-            ],
+            RESULT,
             [
                 io.Image.Output(tooltip="The finished picture."),
                 io.Mask.Output(tooltip="What was free to change, such as the place that an edit found."),
@@ -26,5 +22,5 @@ class FlowChefDecode(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Guidance) -> io.NodeOutput:
-        return io.NodeOutput(*guidance.decode(vae, samples["samples"]))
+    def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket) -> io.NodeOutput:
+        return io.NodeOutput(*as_guidance(guidance).decode(vae, samples["samples"]))

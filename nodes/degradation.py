@@ -6,7 +6,8 @@ from torch import Tensor
 from ..cost_functions.degradation import undo
 from ..cost_functions.operators import Degradation, blur_kernel
 from ..host import images
-from ..host.guidance import Canvas, Guidance, Target, chain
+from ..host.chain import Socket, chain
+from ..host.guidance import Canvas, Target
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
@@ -76,7 +77,7 @@ class DegradationLoss(io.ComfyNode):
         noise: float = -1.0,
         mask: Tensor | None = None,
         kernel: Tensor | None = None,
-        guidance: Guidance | None = None,
+        guidance: Socket | None = None,
     ) -> io.NodeOutput:
         images.check_size(scale * image.shape[1], scale * image.shape[2])
         picture = images.to_picture(image)

@@ -8,7 +8,8 @@ from torch import Tensor
 from ..cost_functions.edit import Edit, Region
 from ..cost_functions.edit_kinds import KINDS
 from ..host import images
-from ..host.guidance import Canvas, Guidance, Target, chain
+from ..host.chain import Socket, chain
+from ..host.guidance import Canvas, Target
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
@@ -53,7 +54,7 @@ class MaskedEditGuidance(io.ComfyNode):
         structure: float = 0.5,
         mask: Tensor | None = None,
         target: list[Any] | None = None,
-        guidance: Guidance | None = None,
+        guidance: Socket | None = None,
     ) -> io.NodeOutput:
         images.check_size(*image.shape[1:3])
         picture, kind = images.to_picture(image), KINDS[preset]

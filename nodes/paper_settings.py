@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from comfy_api.latest import io
 
-from ..host.guidance import Guidance
+from ..host.chain import Socket, as_guidance
 from ..steering.paper import OPTIMISERS, PaperSettings
 from ..steering.recipe import PRESETS, Recipe
 from .schema import GuidanceSocket, schema
@@ -61,7 +61,7 @@ class FlowChefPaperSettings(io.ComfyNode):
     @classmethod
     def execute(
         cls,
-        guidance: Guidance,
+        guidance: Socket,
         preset: str,
         learning_rate: float,
         optimizer: str,
@@ -73,4 +73,4 @@ class FlowChefPaperSettings(io.ComfyNode):
     ) -> io.NodeOutput:
         recipe = Recipe(optimizer, learning_rate, loss_scale, loss_scale) if preset == "custom" else PRESETS[preset]
         settings = PaperSettings(recipe, inner_steps, last_step, THROUGH_DECODER[cost_space], backpropagate, preset)
-        return io.NodeOutput(replace(guidance, paper=settings))
+        return io.NodeOutput(replace(as_guidance(guidance), paper=settings))

@@ -5,7 +5,7 @@ from comfy.samplers import KSampler
 from comfy_api.latest import io
 from nodes import common_ksampler
 
-from ..host.guidance import Guidance
+from ..host.chain import Socket, as_guidance
 from ..host.patch import steer
 from .schema import GuidanceSocket, schema
 
@@ -44,7 +44,7 @@ class FlowChefSampler(io.ComfyNode):
     def execute(
         cls,
         model: ModelPatcher,
-        guidance: Guidance,
+        guidance: Socket,
         positive: list[Any],
         negative: list[Any],
         latent_image: dict[str, Any],
@@ -54,7 +54,7 @@ class FlowChefSampler(io.ComfyNode):
         scheduler: str,
         denoise: float,
     ) -> io.NodeOutput:
-        steered = steer(model, guidance)
+        steered = steer(model, as_guidance(guidance))
         return io.NodeOutput(
             *common_ksampler(steered, seed, steps, cfg, "euler", scheduler, positive, negative, latent_image, denoise)
         )

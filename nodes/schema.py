@@ -6,11 +6,17 @@ from typing import Any
 from comfy_api.latest import io
 
 GuidanceSocket = io.Custom("FLOWCHEF_GUIDANCE")
+EncoderSocket = io.Custom("FLOWCHEF_ENCODER")
 
 MODEL_VAE = io.Vae.Input("vae", tooltip="The model's VAE.")
 EARLIER = GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well.")
 GUIDANCE = GuidanceSocket.Output("guidance", "guidance", tooltip="For the sampler and for Exact decode.")
 LATENT = io.Latent.Output("latent", tooltip="The latent to start from, at the size of the result.")
+RESULT = [
+    io.Latent.Input("samples", tooltip="The sampler's result."),
+    MODEL_VAE,
+    GuidanceSocket.Input("guidance", tooltip="The guidance that steered the sampler."),
+]
 
 
 def schema(
@@ -23,3 +29,23 @@ def schema(
 
 def fraction(name: str, default: float, tooltip: str, optional: bool = False) -> io.Float.Input:
     return io.Float.Input(name, default=default, min=0.0, max=1.0, step=0.05, optional=optional, tooltip=tooltip)
+
+
+def wish_inputs(iterations: int, mask: str) -> list[Any]:
+    """What every soft goal has. `mask` is its tooltip."""
+    return [
+        io.Float.Input("strength", default=1.0, min=0.0, max=4.0, step=0.05, tooltip="How hard it steers. 0 is off."),
+        io.Int.Input(
+            "iterations",
+            default=iterations,
+            min=0,
+            max=1000,
+            optional=True,
+            tooltip="Extra model calls, for a closer and more natural result. 0 is a single pass.",
+        ),
+        fraction(
+            "start_percent", 0.0, "How far through sampling it starts. Later keeps more of the seed's picture.", True
+        ),
+        fraction("end_percent", 1.0, "How far through sampling it stops.", True),
+        io.Mask.Input("mask", optional=True, tooltip=mask),
+    ]

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from ..cost_functions.source_hold import SourceHold
 from ..host import images
-from ..host.guidance import Guidance, Target, chain
+from ..host.chain import Socket, chain
+from ..host.guidance import Target
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, fraction, schema
 
 
@@ -47,7 +48,7 @@ class SourceHoldGuidance(io.ComfyNode):
         geometry: float = 1.0,
         allow_changes: bool = True,
         mask: Tensor | None = None,
-        guidance: Guidance | None = None,
+        guidance: Socket | None = None,
     ) -> io.NodeOutput:
         source = images.to_picture(image)
         free = images.to_mask(mask, source.shape[-2:])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from environment import CACHE, ROOT, find_host, prepare_python
 
-SOURCE = ["benchmarks", "cost_functions", "demo", "host", "nodes", "scripts", "steering"]
+SOURCE = ["benchmarks", "cost_functions", "demo", "host", "networks", "nodes", "scripts", "steering"]
 MODULES = {"demo": "demo", "bench": "benchmarks", "train": "demo.training"}
 
 

@@ -26,6 +26,12 @@ class Pull(NamedTuple):
     """As in `Move`."""
 
 
+class Verdict(NamedTuple):
+    text: str
+    misses: Tensor
+    """0 to 1 for each pixel."""
+
+
 class Cost:
     """One goal during one run."""
 
@@ -39,6 +45,10 @@ class Cost:
     def estimate(self, flow: Flow, x: Tensor, level: float) -> Tensor:
         return flow(x)
 
+    def held(self, step: Step) -> Tensor | float:
+        """How much of each cell must come out exactly, and so is closed to soft goals."""
+        return 0.0
+
     def pull(self, step: Step) -> Pull | None:
         return None
 
@@ -49,12 +59,25 @@ class Cost:
         """The published cost, per item."""
         return None
 
+    def close(self) -> None:
+        """The run has ended."""
+
 
 class Goal(ABC):
     is_exact = False
-    """Whether `finish` restores pixels bit for bit, and so must come after the others."""
+    """Whether `finish` restores pixels bit for bit."""
     needs_real_vae = False
     """Whether an encoding becomes the result, so that no tiny autoencoder will do."""
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Goals are taken in this order, however they were chained: inexact, exact, then soft."""
+        return (self.is_exact,)
+
+    @property
+    def networks(self) -> Sequence[object]:
+        """Those that the host must have loaded."""
+        return ()
 
     @property
     def prompts(self) -> Sequence[object]:
@@ -81,6 +104,10 @@ class Goal(ABC):
     def finish(self, picture: Tensor) -> Tensor:
         """The nearest picture that meets the goal."""
         return picture
+
+    @abstractmethod
+    def report(self, picture: Tensor, item: int, taken: list[Tensor]) -> Verdict:
+        """On one picture, before `finish`. `taken` is as in a `Step`."""
 
 
 def weighted(costs: Sequence[tuple[Cost, float]], level: float, next_level: float) -> list[tuple[Cost, float]]:

@@ -1,7 +1,6 @@
 """FlowChef as published: Algorithms 1 and 3, and Algorithm 2's variant that back-propagates through the model."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -25,13 +24,13 @@ class PaperSettings:
     preset: str = "custom"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Paper:
     costs: Sequence[tuple[Cost, float]]
     """Each with its strength."""
     run: Run
     settings: PaperSettings
-    gradients: Callable[[], AbstractContextManager[object]] = torch.enable_grad
+    iterations: int = 0
 
     def evaluate(self, flow: Flow, x: Tensor, level: float) -> tuple[Tensor, Tensor]:
         next_level = self.run.next_level(level)
@@ -54,7 +53,7 @@ class Paper:
             recipe = (cost.recipe or self.settings.recipe).carried_to(x[0].numel(), len(self.run.schedule) - 1)
             in_pixels = cost.needs_decoder if self.settings.through_decoder is None else self.settings.through_decoder
             scale = weight * (recipe.pixel_scale if in_pixels else recipe.latent_scale)
-            with self.gradients():
+            with self.run.gradients():
                 x = x.clone().requires_grad_()
                 optimiser = OPTIMISERS[recipe.optimiser]([x], lr=recipe.learning_rate)
                 for _ in range(recipe.inner_steps * self.settings.inner_steps):

@@ -1,10 +1,13 @@
 """What the steered step and the host expect of each other."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Size, Tensor
 
 Denoiser = Callable[[Tensor], Tensor]
@@ -43,6 +46,10 @@ class Codec(Protocol):
 
     def decode(self, latent: Tensor) -> Tensor: ...
 
+    def linearised(self, latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The picture, and what turns a gradient at it into the gradient at the latent."""
+        ...
+
     def cells(self, plane: Tensor) -> Tensor:
         """The mean of a picture-sized plane over each latent cell."""
         ...
@@ -59,6 +66,20 @@ class Run:
     """The noise in the first x. None if the run takes over from another sampler."""
     paper: str | None = None
     """The preset, under the published algorithms."""
+    free: Tensor | float = 1.0
+    """0 where the host's own noise mask holds the latent."""
+    noise_scale: float = 1.0
+    """The RMS of pure noise."""
+    level_at: Callable[[float], float] = lambda share: 1 - share
+    """The noise level at a share of the way through sampling."""
+    gradients: Callable[[], AbstractContextManager[object]] = torch.enable_grad
+    tick: Callable[[Tensor], None] = lambda estimate: None
+    """Shows the user that an iteration is done."""
+
+    def fresh_noise(self, like: Tensor, level: float, turn: int) -> Tensor:
+        # Seeded by the level too, so that the second half of a split run does not repeat the first half's noise.
+        generator = torch.Generator(like.device).manual_seed(hash((self.seed, round(level * 1e4), turn)) % 2**63)
+        return self.noise_scale * torch.randn(like.shape, generator=generator, device=like.device)
 
     def next_level(self, level: float) -> float:
         return next((s for s in self.schedule if s < level * (1 - 1e-5)), 0)
@@ -76,6 +97,10 @@ class Step:
     next_level: float
     estimate: Tensor
     codec: Codec
+    is_shared: bool = False
+    """Whether there are several costs."""
+    taken: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
+    """Per item, the places that subjects have claimed."""
 
     @cached_property
     def picture(self) -> Tensor:
@@ -97,6 +122,9 @@ class Move(NamedTuple):
 
 class Method(Protocol):
     """Turns costs into moves."""
+
+    iterations: int
+    """How often it ticks."""
 
     def evaluate(self, flow: Flow, x: Tensor, level: float) -> tuple[Tensor, Tensor]:
         """The state that the step starts from, and its D."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .protocols import Flow, Method
+from .protocols import Flow, Method, Run
 
 
 class Call(NamedTuple):
@@ -20,10 +20,8 @@ class Call(NamedTuple):
 
 
 class Trajectory:
-    """One run. `free` is 0 where the host's own noise mask holds the latent; `noise_scale` is the RMS of pure noise."""
-
-    def __init__(self, method: Method, seed: int, free: Tensor | float = 1.0, noise_scale: float = 1.0) -> None:
-        self.method, self.seed, self.free, self.noise_scale = method, seed, free, noise_scale
+    def __init__(self, method: Method, run: Run) -> None:
+        self.method, self.run, self.free = method, run, run.free
         self.offset: Tensor | float = 0.0
         self.trust = torch.ones(())
         self.last: Call | None = None
@@ -59,15 +57,10 @@ class Trajectory:
         kept = self._dot(before, after) / (self._dot(before, before) + 1e-12)  # 1 for Euler, 0 for LCM
         e = (1 - trust) * (before + self.offset) + trust * (after + kept * self.offset)
         variance = 1 - 2 * trust * (1 - trust) * (1 - kept.clamp(0, 1))
-        steered = signal + shift + level * (c * e + (1 - c**2 * variance).sqrt() * self._fresh_noise(x, level))
+        self.visits[round(level * 1e4)] += 1
+        fresh = self.run.fresh_noise(x, level, self.visits[round(level * 1e4)])
+        steered = signal + shift + level * (c * e + (1 - c**2 * variance).sqrt() * fresh)
         return x + self.free * (steered - x)
 
     def _dot(self, a: Tensor, b: Tensor) -> Tensor:
         return (self.free * a * b).sum((1, 2, 3), keepdim=True)
-
-    def _fresh_noise(self, like: Tensor, level: float) -> Tensor:
-        # Seeded by the level too, so that the second half of a split run does not repeat the first half's noise.
-        place = round(level * 1e4)
-        self.visits[place] += 1
-        generator = torch.Generator(like.device).manual_seed(hash((self.seed, place, self.visits[place])) % 2**63)
-        return self.noise_scale * torch.randn(like.shape, generator=generator, device=like.device)

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from fields import Pixels, Prompted, field
+from fields import RUN, Pixels, Prompted, field
 from flowchef.benchmarks.meters import metered
 from flowchef.cost_functions.edit import Edit, Region
 from flowchef.cost_functions.edit_kinds import KINDS
@@ -23,7 +23,7 @@ MIDDLE = torch.nn.functional.pad(torch.ones(1, 1, 8, 8), (4, 4, 4, 4))
 
 
 def steered(method, x, sigmas):
-    trajectory, states = Trajectory(method, 0), []
+    trajectory, states = Trajectory(method, RUN), []
     for s, t in pairwise(sigmas):
         estimate = trajectory.estimate(Prompted(s, 0.8), x, s)
         states.append(x + s * trajectory.offset)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fields import SIGMAS, Pixels, cost, field, run
+from fields import RUN, SIGMAS, Pixels, cost, field, run
 from flowchef.cost_functions.operators import Degradation
 from flowchef.steering.paper import Paper, PaperSettings
 from flowchef.steering.protocols import Run, Step
@@ -19,7 +19,7 @@ SHAPE, D = (2, 3, 8, 8), 3 * 8 * 8
 
 def states_of(settings, goal, x, sigmas=SIGMAS):
     states = []
-    end = run(Trajectory(Paper([(goal, 1)], Run(Pixels, sigmas), settings), 0), field(), x, sigmas, states=states)
+    end = run(Trajectory(Paper([(goal, 1)], Run(Pixels, sigmas), settings), RUN), field(), x, sigmas, states=states)
     return [*states, end]
 
 
@@ -98,7 +98,7 @@ def test_gradients_through_model_and_decoder_match_finite_differences(demo, monk
         def loss(x):
             return self.costs[0][0].loss(Step(level, next_level, to_estimate(x), self.run.codec), True).sum()
 
-        with self.gradients():
+        with self.run.gradients():
             x = start.clone().requires_grad_()
             (gradient,) = torch.autograd.grad(loss(x), x)
         probe = 0.01 * gradient / gradient.norm()

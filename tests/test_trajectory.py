@@ -34,11 +34,10 @@ def left_half():
 @pytest.mark.parametrize("keep", [1.0, 0.6, 0.0, -0.4])
 def test_offset_under_euler_is_the_written_out_step(keep):
     x, target, denoise = torch.randn(SHAPE), torch.rand(SHAPE), field()
-    result = run(Trajectory(Towards(target, keep), seed=3), denoise, x)
-    trajectory = Trajectory(None, seed=3)  # for its fresh noise
+    result = run(Trajectory(Towards(target, keep), RUN), denoise, x)
     for s, t in pairwise(SIGMAS):
         estimate = denoise(x, s)
-        noise = keep * (x - (1 - s) * estimate) / s + (1 - keep**2) ** 0.5 * trajectory._fresh_noise(x, t)
+        noise = keep * (x - (1 - s) * estimate) / s + (1 - keep**2) ** 0.5 * RUN.fresh_noise(x, t, 1)
         x = (1 - t) * (estimate + 0.3 * (target - estimate)) + t * noise
     torch.testing.assert_close(result, x, atol=1e-5, rtol=0)
 
@@ -50,7 +49,7 @@ def test_offset_fades_as_a_stochastic_sampler_forgets(kept):
         return (1 - t) * estimate + t * (kept * (x - (1 - s) * estimate) / s + (1 - kept**2) ** 0.5 * fresh)
 
     x, target, denoise = torch.randn(SHAPE), torch.rand(SHAPE) + 2, field()
-    result = run(Trajectory(Towards(target, 1.0), 0), denoise, x, step=step)
+    result = run(Trajectory(Towards(target, 1.0), RUN), denoise, x, step=step)
     for s, t in pairwise(SIGMAS):
         estimate = denoise(x, s)
         x = step(x, estimate, s, t) + 0.3 * (1 - t) * (target - estimate)
@@ -59,15 +58,15 @@ def test_offset_fades_as_a_stochastic_sampler_forgets(kept):
 
 def test_a_run_split_in_two_ends_where_the_whole_run_does():
     x, method = torch.randn(SHAPE), Towards(torch.rand(SHAPE), 0.5)
-    middle = run(Trajectory(method, 0), field(), x, SIGMAS[:5])
+    middle = run(Trajectory(method, RUN), field(), x, SIGMAS[:5])
     torch.testing.assert_close(
-        run(Trajectory(method, 0), field(), middle, SIGMAS[4:]), run(Trajectory(method, 0), field(), x)
+        run(Trajectory(method, RUN), field(), middle, SIGMAS[4:]), run(Trajectory(method, RUN), field(), x)
     )
 
 
 def test_without_costs_the_run_is_eulers():
     x = torch.randn(SHAPE)
-    result = run(Trajectory(Direct([], RUN), 0), field(), x)
+    result = run(Trajectory(Direct([], RUN), RUN), field(), x)
     for s, t in pairwise(SIGMAS):
         x = euler(x, field()(x, s), s, t)
     torch.testing.assert_close(result, x)
@@ -75,7 +74,7 @@ def test_without_costs_the_run_is_eulers():
 
 def test_inpainting_an_independent_field_keeps_the_known_and_samples_the_prior():
     picture, sigmas = torch.rand(SHAPE) / 4, torch.linspace(1, 0, 201).tolist()
-    result = run(Trajectory(Direct([(cost(picture, left_half()), 1)], RUN), 0), field(), torch.randn(SHAPE), sigmas)
+    result = run(Trajectory(Direct([(cost(picture, left_half()), 1)], RUN), RUN), field(), torch.randn(SHAPE), sigmas)
     torch.testing.assert_close(result[..., :32], picture[..., :32])
     assert result[..., 32:].mean() == pytest.approx(0.5, abs=0.01)
     assert result[..., 32:].std() == pytest.approx(0.2, rel=0.1)
@@ -85,7 +84,7 @@ def test_inpainting_a_correlated_field_finds_the_posterior_mean():
     picture = torch.tensor([0.2, 0.9]).view(2, 1, 1, 1) + 0.05 * torch.randn(SHAPE)
     method = Direct([(cost(picture, left_half()), 1)], RUN)
     result = run(
-        Trajectory(method, 0),
+        Trajectory(method, RUN),
         field(variance=0.05**2, shared=0.1),
         torch.randn(SHAPE),
         torch.linspace(1, 0, 21).tolist(),
@@ -96,7 +95,7 @@ def test_inpainting_a_correlated_field_finds_the_posterior_mean():
 def test_two_equal_goals_pull_as_one():
     picture, x = torch.rand(SHAPE), torch.randn(SHAPE)
     one, two = (Direct([(cost(picture, left_half()), 1) for _ in range(count)], RUN) for count in (1, 2))
-    torch.testing.assert_close(run(Trajectory(two, 0), field(), x), run(Trajectory(one, 0), field(), x))
+    torch.testing.assert_close(run(Trajectory(two, RUN), field(), x), run(Trajectory(one, RUN), field(), x))
 
 
 @pytest.mark.parametrize("steps", [4, 7, 50])
@@ -109,13 +108,11 @@ def test_strength_is_the_share_of_the_way_at_any_step_count(steps, strength):
 @pytest.mark.parametrize("operator", [Degradation(), Degradation(2, gaussian_kernel(1), True)])
 def test_a_run_reads_nothing_back_from_the_device(operator, monkeypatch):
     """A meta tensor has no values, so any .item(), branch on data or copy to the CPU raises."""
-    monkeypatch.setattr(
-        Trajectory, "_fresh_noise", lambda self, like, level: torch.randn_like(like)
-    )  # no meta generator
+    monkeypatch.setattr(type(RUN), "fresh_noise", lambda _, like, *__: torch.randn_like(like))  # no meta generator
     goal = undo(operator, torch.rand(SHAPE), left_half(), None, torch.device("cpu"))
     latent = goal.guess.to("meta")
     method = Direct([(goal.start(RUN, latent), 1)], RUN)
-    assert run(Trajectory(method, 0), field(), torch.empty_like(latent)).is_meta
+    assert run(Trajectory(method, RUN), field(), torch.empty_like(latent)).is_meta
 
 
 @pytest.mark.parametrize(("keep", "follows"), [(1.0, True), (0.0, False)])
@@ -124,5 +121,5 @@ def test_a_samplers_extrapolation_counts_only_where_no_noise_is_renewed(keep, fo
         return euler(x, estimate, s, t) + 0.1 * estimate
 
     x, method = torch.randn(SHAPE), Towards(torch.rand(SHAPE), keep)
-    plain, extrapolated = (run(Trajectory(method, 0), field(), x, step=step) for step in (euler, bold))
+    plain, extrapolated = (run(Trajectory(method, RUN), field(), x, step=step) for step in (euler, bold))
     assert torch.allclose(plain, extrapolated, atol=1e-4) != follows

@@ -1,0 +1,106 @@
+"""The networks that judge soft goals: where their files are, and how the host keeps them in memory."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management
+import folder_paths
+import torch
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor, nn
+from torchvision.transforms.v2.functional import normalize
+
+from ..networks.dino import EARLY
+from ..networks.files import DETECTOR, SOURCES, read_network
+
+FOLDER = "flowchef"
+
+folder_paths.add_model_folder_path(FOLDER, str(Path(folder_paths.models_dir, FOLDER)))
+
+
+def _files() -> dict[str, Path]:
+    """By name, from every folder that the host knows for us. A workflow can name nothing else."""
+    found: dict[str, Path] = {}
+    for root in reversed(folder_paths.get_folder_paths(FOLDER)):
+        names, _ = folder_paths.recursive_search(root, excluded_dir_names=[".git", ".cache"])
+        found |= {Path(name).as_posix(): Path(root, name) for name in names}
+    return found
+
+
+def installed() -> dict[str, Path]:
+    files = _files()
+    folders = {Path(name).parent.as_posix(): path.parent for name, path in files.items() if path.name == "config.json"}
+    folders.pop(".", None)
+    weights = {
+        name: path
+        for name, path in files.items()
+        if path.suffix.lower() == ".onnx"
+        or (path.suffix.lower() == ".safetensors" and path.parent not in folders.values())
+    }
+    return dict(sorted((folders | weights).items()))
+
+
+def locate(name: str) -> Path:
+    """A workflow from another system may have other slashes, or keep the file in another subfolder."""
+    files, wanted = installed(), name.replace("\\", "/")
+    alike = (
+        [files[wanted]] if wanted in files else [path for path in files.values() if path.name == wanted.split("/")[-1]]
+    )
+    if len(alike) != 1:
+        folders = " or ".join(folder_paths.get_folder_paths(FOLDER))
+        problem = f"There are several called {name}" if alike else f"{name or 'The network'} is not"
+        raise ValueError(f"{problem} in {folders}. {SOURCES}")
+    return alike[0]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The value on a FLOWCHEF_ENCODER socket."""
+
+    name: str
+    network: Any
+
+    @classmethod
+    def load(cls, name: str) -> "Encoder":
+        detector = next((path for path in _files().values() if path.name == DETECTOR), None)
+        return cls(name, hosted(read_network(locate(name), detector)))
+
+    def as_kind(self, *kinds: type) -> Any:
+        """The network, loaded on its device."""
+        if not isinstance(self.network, kinds):
+            needed = " or ".join(getattr(kind, "KIND", "") for kind in kinds)
+            raise ValueError(f"{self.name} is {self.network.KIND}, but this node needs {needed}.")
+        return ready(self.network)
+
+
+def hosted(network: nn.Module) -> nn.Module:
+    """Gives it the `patcher` by which the host loads and offloads it."""
+    devices = comfy.model_management.get_torch_device(), comfy.model_management.vae_offload_device()
+    vars(network)["patcher"] = ModelPatcher(nn.Sequential(network), *devices)
+    return network
+
+
+def ready(network: Any) -> Any:
+    comfy.model_management.load_models_gpu([network.patcher], force_full_load=True)
+    return network
+
+
+class ClipVision:
+    """The host's CLIP_VISION as a source of textures. Its own preprocessing rounds, and so has no gradient."""
+
+    def __init__(self, clip_vision: Any) -> None:
+        if clip_vision.image_size <= 0:
+            raise ValueError("This CLIP_VISION model has no fixed picture size. Use a CLIP, SigLIP or DINOv2 one.")
+        self.clip, self.patcher = clip_vision, clip_vision.patcher
+        blocks = next(each for each in clip_vision.model.modules() if isinstance(each, nn.ModuleList))
+        self.block = math.ceil(EARLY * len(blocks)) - 1
+
+    def side(self, pixels: float) -> int:
+        return int(self.clip.image_size)
+
+    def textures(self, picture: Tensor) -> Tensor:
+        pixels = normalize(picture, self.clip.image_mean, self.clip.image_std)
+        tokens = self.clip.model(pixel_values=pixels, intermediate_output=self.block)[1].to(torch.float32)
+        return tokens[:, -(math.isqrt(tokens.shape[1]) ** 2) :]

@@ -1,0 +1,34 @@
+"""One progress bar over a sampler's steps and the iterations inside them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Progress:
+    callback: Callable[..., None] | None
+    shape: torch.Size
+    steps: int
+    iterations: int = 0
+    steps_done: int = 0
+    iterations_done: int = 0
+
+    def step(self, index: int, estimate: Tensor, x: Tensor, total: int) -> None:
+        self.steps_done, self.steps = index + 1, total
+        self._show(estimate, x)
+
+    def iteration(self, estimate: Tensor) -> None:
+        self.iterations_done += 1
+        self._show(estimate.reshape(self.shape), estimate.reshape(self.shape))
+
+    def end(self, result: Tensor) -> None:
+        """Nodes keep the last preview as an output."""
+        self.steps_done, self.iterations_done = self.steps, self.iterations
+        self._show(result, result)
+
+    def _show(self, estimate: Tensor, x: Tensor) -> None:
+        if self.callback:
+            self.callback(self.steps_done + self.iterations_done - 1, estimate, x, self.steps + self.iterations)

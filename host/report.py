@@ -1,0 +1,38 @@
+"""How well a result meets each goal."""
+
+import torch
+from comfy.sd import VAE
+from torch import Tensor
+
+from ..cost_functions.operators import luma
+from ..cost_functions.resample import centred
+from .encoders import ready
+from .gradients import gradients
+from .guidance import Guidance
+from .images import to_image
+
+MISS = torch.tensor([1.0, 0.1, 0.1])[:, None, None]
+
+
+def report(guidance: Guidance, vae: VAE, samples: Tensor) -> tuple[Tensor, str]:
+    """For each picture and each goal, the picture in grey with the misses in red, and a line of text.
+
+    Each goal is judged before the decode puts it right, since that shows what the steering did.
+    """
+    *stages, (_, final) = guidance.finishing(vae, samples)
+    maps, lines = [], []
+    for item in range(len(final)):
+        taken: list[Tensor] = []
+        for target, pictures in stages:
+            assert target
+            for network in target.goal.networks:
+                ready(network)
+            with gradients():
+                text, misses = target.goal.report(pictures[item % len(pictures), None].clone(), item, taken)
+            maps.append(
+                luma(final[item, None]).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1))
+            )
+            lines.append(f"Picture {item + 1}. " * (len(final) > 1) + text)
+    if not maps:
+        return to_image(final).cpu(), "No goal is active: each has strength 0, or nothing to hold."
+    return to_image(torch.cat(maps)), "\n".join(lines)
