@@ -18,6 +18,7 @@ TEMPLATE = torch.tensor([38.29 + 51.70j, 73.53 + 51.50j, 56.03 + 71.74j, 41.55 +
 SEARCH = (160, 480)  # the detector sees faces of about 20 to 250 pixels, so it looks at the picture at two sizes
 MOST_FACES = 8
 SHAKE = 0.03
+DETAILS = 2  # the weight of the feature map, against the embedding's
 
 
 def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None) -> Faces:
@@ -84,7 +85,7 @@ class Face(Objective):
             return None
         likeness, details = self._likeness(view.shaken(look.dice, SHAKE), look)
         # An embedding alone is easily matched by a face that only this network takes for the person.
-        return 1 - likeness + (0 if look.dice is None else 1 - details)
+        return 1 - likeness + (0 if look.dice is None else DETAILS * (1 - details))
 
     def describe(self, look: Look) -> str:
         if (view := self._claim(look)) is None:

@@ -24,7 +24,7 @@ class AnchoredIDGuidance(io.ComfyNode):
                 MODEL_VAE,
                 EncoderSocket.Input("encoder", tooltip="A face recogniser for a face; DINOv2 for anything else."),
                 io.Image.Input("reference", tooltip="One picture of the subject, or a batch of several."),
-                *wish_inputs(30, "Where the subject goes. Without it, the subject is found."),
+                *wish_inputs(60, "Where the subject goes. Without it, the subject is found."),
                 fraction("rigid", 0.0, "For objects: also match the first reference's pixels, as for a product.", True),
                 io.Mask.Input(
                     "reference_mask",
@@ -44,7 +44,7 @@ class AnchoredIDGuidance(io.ComfyNode):
         reference: Tensor,
         rigid: float = 0.0,
         reference_mask: Tensor | None = None,
-        iterations: int = 30,
+        iterations: int = 60,
         **wish: Any,
     ) -> io.NodeOutput:
         network = encoder.as_kind(FaceRecogniser, Dino)

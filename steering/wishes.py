@@ -15,7 +15,7 @@ from torch import Tensor
 from .protocols import Move, Run, Step
 from .wish import WishCost
 
-PUSH, USUAL_PUSHES, MOST = 0.075, 20, 2.0  # the RMS of one push out of 20, where it acts; fewer are up to twice that
+PUSH, USUAL_PUSHES, MOST = 0.09, 20, 2.0  # the RMS of one push out of 20, where it acts; fewer are up to twice that
 RENEWED = 0.4  # of the noise, by an iteration
 
 
