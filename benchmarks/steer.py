@@ -61,7 +61,7 @@ def style(bench: Bench, args: argparse.Namespace) -> None:
         painting = paintings[place % len(paintings)]
         guide = partial(StyleGuidance.execute, encoder=encoder, reference=to_image(painting))
         cases.append(Case(each.prompt, painting, guide, partial(judge, painting, each.prompt)))
-    published = [Way(f"Algorithm 1, rate {rate}", 50, {}, rate) for rate in (0.01, 0.02)]
+    published = [Way(f"Algorithm 1, rate {rate}", 50, {}, rate) for rate in (0.02, 0.05)]
     hold(
         "style",
         bench.rig,
@@ -77,7 +77,8 @@ def category(bench: Bench, args: argparse.Namespace) -> None:
     encoder = guides.fit_classifier(examples, args.out / "classifier")
 
     def judge(name: str, result: Tensor) -> dict[str, float]:
-        return {"right class": float(probe(judges.tokens(result)) == name)}
+        seen = judges.tokens(result)
+        return {"right class": float(probe(seen) == name), "score": probe.score(seen, name)}
 
     names = [list(examples)[place % len(examples)] for place in range(args.count * args.seeds)]
     guide = partial(ClassifierGuidance.execute, encoder=encoder, direction="towards")

@@ -18,6 +18,7 @@ class Category(Objective):
     classes: list[int]
     away: bool
     name = "Class"
+    composes = True
 
     @property
     def networks(self) -> list[object]:

@@ -22,6 +22,7 @@ class Layout(Objective):
     shapes: Tensor
     """(batch, names, height, width), 1 where each name belongs. What is left over must be none of them."""
     name = "Layout"
+    composes = True
     anchored_rate = 1.0
 
     @property

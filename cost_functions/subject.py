@@ -54,6 +54,7 @@ class Subject(Objective):
     thumbnail: Tensor
     rigid: float
     name = "Subject"
+    composes = True
     anchored_rate = 2.0
     rank = 1
 

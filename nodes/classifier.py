@@ -23,7 +23,7 @@ class ClassifierGuidance(io.ComfyNode):
                     "class_name", tooltip="One of the classifier's classes, or several with commas between."
                 ),
                 io.Combo.Input("direction", ["towards", "away"], tooltip="Whether the class is wanted."),
-                *wish_inputs(20, "The part of the picture that is classified and changed."),
+                *wish_inputs(40, "The part of the picture that is classified and changed."),
                 EARLIER,
             ],
             [GUIDANCE],
@@ -32,7 +32,7 @@ class ClassifierGuidance(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, encoder: Encoder, class_name: str, direction: str, iterations: int = 20, **wish: Any
+        cls, encoder: Encoder, class_name: str, direction: str, iterations: int = 40, **wish: Any
     ) -> io.NodeOutput:
         network = encoder.as_kind(Classifier)
         classes = network.find(class_name)

@@ -27,7 +27,7 @@ class SegmentationGuidance(io.ComfyNode):
                     multiline=True,
                     tooltip='The class of the mask. With a label map, lines like "sky: #3366ff".',
                 ),
-                *wish_inputs(20, "The shape of the class. With a label map, where that map applies."),
+                *wish_inputs(40, "The shape of the class. With a label map, where that map applies."),
                 io.Image.Input("label_map", optional=True, tooltip="A flat colour for each class."),
                 EARLIER,
             ],
@@ -42,7 +42,7 @@ class SegmentationGuidance(io.ComfyNode):
         classes: str,
         label_map: Tensor | None = None,
         mask: Tensor | None = None,
-        iterations: int = 20,
+        iterations: int = 40,
         **wish: Any,
     ) -> io.NodeOutput:
         network = encoder.as_kind(Segmenter)
@@ -50,7 +50,7 @@ class SegmentationGuidance(io.ComfyNode):
             legend = read_legend(classes)
             names, shapes = list(legend), read_shapes(images.to_picture(label_map, "label_map"), legend)
         elif (shape := images.to_mask(mask)) is not None:
-            names, shapes, mask = [classes.replace("\n", ",")], shape, None
+            names, shapes, mask = [classes], shape, None
         else:
             raise ValueError("There is no layout to follow. Paint a mask, or connect a label_map.")
         objective = Layout(network, [network.find(name) for name in names], shapes)

@@ -20,13 +20,19 @@ class Direct:
 
     def evaluate(self, flow: Flow, x: Tensor, level: float) -> tuple[Tensor, Tensor]:
         denoise = denoiser(weighted(self.costs, level, self.run.next_level(level)), flow, level)
-        estimate = denoise(x)
+
+        def ask(x: Tensor) -> Tensor:
+            estimate = denoise(x)
+            self.wishes.respond = (lambda nudge: flow(x + level * nudge) - estimate) if denoise is flow else None
+            return estimate
+
+        estimate = ask(x)
         for _ in range(self.wishes.due(level)):
             step = self._step(level, level, estimate)
             shift, keep = self._announce(step, self.wishes.iterate(step, self._free(step)))
             signal, fresh = (1 - level) * estimate, self.run.fresh_noise(x, level, 1000 + self.wishes.done)
             x = signal + shift + keep * (x - signal) + level * (1 - keep**2).sqrt() * fresh
-            estimate = denoise(x)
+            estimate = ask(x)
             self.run.tick(estimate)
         return x, estimate
 

@@ -116,5 +116,5 @@ def weighted(costs: Sequence[tuple[Cost, float]], level: float, next_level: floa
 
 
 def denoiser(costs: Sequence[tuple[Cost, float]], flow: Flow, level: float) -> Denoiser:
-    asking = next((cost for cost, _ in costs if cost.asks), Cost())
-    return lambda x: asking.estimate(flow, x, level)
+    asking = next((cost for cost, _ in costs if cost.asks), None)
+    return flow if asking is None else lambda x: asking.estimate(flow, x, level)

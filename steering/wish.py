@@ -32,8 +32,8 @@ class Objective(ABC):
     name: str
     first_level = 1.0
     """Above this noise level, there is nothing to judge yet."""
-    pace = 1.0
-    """Its step, relative to a face's."""
+    composes = False
+    """Whether it decides the picture's large shapes, which a network's own gradient says little about."""
     anchored_rate: float | None = None
     """RectifID's learning rate, if that is its published algorithm. Otherwise it is FlowChef's Algorithm 1."""
     rank = 0
@@ -78,6 +78,11 @@ class Wish(Goal):
     @property
     def networks(self) -> Sequence[object]:
         return self.objective.networks
+
+    @property
+    def rounds(self) -> int:
+        """Those of a goal that composes take two calls each."""
+        return self.iterations // (1 + self.objective.composes)
 
     def start(self, run: Run, latent: Tensor) -> "WishCost":
         return WishCost(self, run, latent.device)

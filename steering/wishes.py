@@ -6,7 +6,7 @@ of the noise is the seed's, which anchors the pose and the surroundings.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,14 +17,20 @@ from .wish import WishCost
 
 PUSH, USUAL_PUSHES, MOST = 0.09, 20, 2.0  # the RMS of one push out of 20, where it acts; fewer are up to twice that
 RENEWED = 0.4  # of the noise, by an iteration
+PROBE, PROBED_PUSH = 0.1, 0.7  # the RMS of a probe, against the noise's; and its push, of which none is wasted
+TINT = 0.25  # what is kept of the mean of a probe's answer
 
 
 class Wishes:
     def __init__(self, costs: Sequence[WishCost], run: Run) -> None:
         self.costs, self.run = costs, run
         self.levels = [level for level in run.schedule[:-1] if any(cost.acts(level) for cost in costs)]
-        self.iterations = max((cost.wish.iterations for cost in costs), default=0) if self.levels else 0
+        if all(cost.wish.objective.composes for cost in costs):
+            self.levels = [level for level in self.levels if level > 0.5] or self.levels  # shapes are settled by then
+        self.iterations = max((cost.wish.rounds for cost in costs), default=0) if self.levels else 0
         self.done = 0
+        self.respond: Callable[[Tensor], Tensor] | None = None
+        """How D changes when the noise in the present state is nudged."""
 
     def due(self, level: float) -> int:
         """The iterations to do now. They are spread over the schedule's own levels, which distilled models need."""
@@ -51,9 +57,14 @@ class Wishes:
         step.picture = picture.clamp(0, 1)
         shift, support = torch.zeros_like(step.estimate), torch.zeros_like(step.estimate[:, :1])
         for cost in (cost for cost in self.costs if cost.acts(step.level)):
-            direction, where = _normalised(free * pull_back(self._gradient(cost, picture, step)))
-            pushes = self.iterations + sum(map(cost.acts, self.levels))
-            size = PUSH * min(MOST, math.sqrt(USUAL_PUSHES / max(pushes, 1))) * cost.wish.objective.pace
+            gradient, size = free * pull_back(self._gradient(cost, picture, step)), PUSH
+            if cost.wish.objective.composes and cost.wish.rounds and self.respond:
+                # A denoiser's Jacobian is nearly symmetric, so one more call stands in for a backward pass.
+                answer = self.respond(PROBE * _normalised(gradient)[0])
+                gradient, size = free * _tempered(answer, step.estimate), PROBED_PUSH * PUSH
+            direction, where = _normalised(gradient)
+            pushes = self.iterations + sum(map(cost.acts, self.run.schedule[:-1]))
+            size *= min(MOST, math.sqrt(USUAL_PUSHES / max(pushes, 1)))
             shift -= size * cost.wish.strength * cost.cells * direction
             support += min(1, cost.wish.strength) * cost.cells * where
         return shift / support.clamp(min=1).sqrt(), support.clamp(max=1)
@@ -83,3 +94,10 @@ def _normalised(gradient: Tensor) -> tuple[Tensor, Tensor]:
     power = F.avg_pool2d(gradient.square().mean(1, keepdim=True), 3, 1, 1, count_include_pad=False)
     usual = power.square().sum((2, 3), keepdim=True) / (power.sum((2, 3), keepdim=True) + 1e-30) + 1e-30
     return gradient / usual.sqrt(), (3 * power / usual).clamp(max=1)
+
+
+def _tempered(answer: Tensor, estimate: Tensor) -> Tensor:
+    """A model answers a probe most in overall colour and contrast, which would run away."""
+    shape = F.normalize((estimate - estimate.mean((2, 3), keepdim=True)).flatten(1)).view_as(estimate)
+    contrast = (answer * shape).sum((1, 2, 3), keepdim=True)
+    return answer - (1 - TINT) * answer.mean((2, 3), keepdim=True) - contrast * shape

@@ -36,6 +36,10 @@ def hole(height=128, width=128):
     return mask
 
 
+def empty(side=16, channels=16):
+    return {"samples": torch.zeros(1, channels, side, side)}
+
+
 def randomised(network):
     return {
         key: torch.randn_like(value) / (value[0].numel() if value.ndim else 1) ** 0.5
@@ -75,6 +79,10 @@ class Studio:
     def edit(self, image, subject, **inputs):
         defaults = {"preset": "change object", "strength": 1.0}
         return MaskedEditGuidance.execute(self.rig.vae, image, self.rig.encode(subject), **defaults | inputs).args
+
+    @torch.inference_mode()
+    def encode(self, image):
+        return nodes.VAEEncode().encode(self.rig.vae, image)[0]
 
     def with_cfg(self, cfg):
         return Studio(replace(self.rig, cfg=cfg))

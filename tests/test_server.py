@@ -12,6 +12,7 @@ from flowchef.demo.server import install, serve
 from flowchef.demo.workflow import node, restoration, save_input
 from helpers import hole, psnr, shrunk
 
+WISH = "strength iterations start_percent end_percent mask"
 # Ids, widget order and outputs, as saved workflows and API clients rely on them. Append only.
 PUBLIC = {
     "DegradationLoss": (
@@ -23,6 +24,12 @@ PUBLIC = {
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "SourceHoldGuidance": ("vae image strength colour geometry allow_changes mask guidance", "FLOWCHEF_GUIDANCE"),
+    "AnchoredIDGuidance": (f"vae encoder reference {WISH} rigid reference_mask guidance", "FLOWCHEF_GUIDANCE"),
+    "StyleGuidance": (f"vae encoder reference {WISH} guidance", "FLOWCHEF_GUIDANCE"),
+    "ClassifierGuidance": (f"vae encoder class_name direction {WISH} guidance", "FLOWCHEF_GUIDANCE"),
+    "SegmentationGuidance": (f"vae encoder classes {WISH} label_map guidance", "FLOWCHEF_GUIDANCE"),
+    "FlowChefEncoderLoader": ("name", "FLOWCHEF_ENCODER"),
+    "FlowChefReport": ("samples vae guidance", "IMAGE STRING"),
     "FlowChefSampler": ("model guidance positive negative latent_image seed steps cfg scheduler denoise", "LATENT"),
     "FlowChefApply": ("model guidance", "MODEL"),
     "FlowChefDecode": ("samples vae guidance", "IMAGE MASK"),
