@@ -17,6 +17,7 @@ from .views import View
 TEMPLATE = torch.tensor([38.29 + 51.70j, 73.53 + 51.50j, 56.03 + 71.74j, 41.55 + 92.37j, 70.73 + 92.20j]) + (0.5 + 0.5j)
 SEARCH = (160, 480)  # the detector sees faces of about 20 to 250 pixels, so it looks at the picture at two sizes
 MOST_FACES = 8
+SURE = 0.9
 SHAKE = 0.03
 DETAILS = 2  # the weight of the feature map, against the embedding's
 
@@ -41,7 +42,14 @@ def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None) ->
         inside = mask[0, 0].cpu()[noses.imag.long().clamp(0, height - 1), noses.real.long().clamp(0, width - 1)]
         kept = kept[inside > mask.max().cpu() / 2]
     kept = kept[box_area(boxes[kept]).argsort(descending=True)][:MOST_FACES]
+    kept = kept[[_is_face(network, picture.detach(), points[place]) for place in kept]]
     return Faces(boxes[kept], points[kept], scores[kept])
+
+
+def _is_face(network: FaceRecogniser, picture: Tensor, points: Tensor) -> bool:
+    """A second look, mirrored and at the detector's best size. A small face and a flower score alike at the first."""
+    centre, across, down = aligned(points).mirrored()
+    return bool((network.detector(View(centre, 1.1 * across, 1.1 * down).crop(picture, 128).cpu()).scores > SURE).any())
 
 
 def aligned(points: Tensor) -> View:

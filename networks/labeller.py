@@ -44,7 +44,11 @@ class Labeller(nn.Module):
         for place, label in enumerate(self.labels):
             for name in dict.fromkeys(map(_plain, [label, *label.split(",")])):
                 index.setdefault(name, []).append(place)
-        names = [_plain(text)] if _plain(text) in index else [_plain(name) for name in re.split("[,;\n]", text) if _plain(name)]
+        names = (
+            [_plain(text)]
+            if _plain(text) in index
+            else [_plain(name) for name in re.split("[,;\n]", text) if _plain(name)]
+        )
         for name in (name for name in names or [""] if name not in index):
             near = [each for each in index if name in each.split()] + difflib.get_close_matches(name[:99], index, 5, 0)
             nearest = ", ".join(list(dict.fromkeys(each for each in near if "," not in each))[:8])

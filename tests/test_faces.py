@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 from flowchef.benchmarks.meters import metered
-from flowchef.host.codec import encode_stills
 from flowchef.nodes import AnchoredIDGuidance, FlowChefReport
 from flowchef.steering.wish import Look
 from helpers import SHARED, empty, hole

@@ -1,18 +1,19 @@
 """The loader node, and our readers against independent implementations."""
 
 import json
+import os
 import random
+import runpy
 import shutil
 
 import folder_paths
 import kornia
+import onnx
 import onnxruntime
 import pytest
 import torch
 from safetensors.torch import save_file
 from torchvision.transforms.v2.functional import normalize
-import os
-import runpy
 
 import judging
 import onnx_files
@@ -37,11 +38,15 @@ def extra(tmp_path, monkeypatch, encoders):
     return tmp_path / "judges"
 
 
-@pytest.mark.parametrize("make", [onnx_files.sface, onnx_files.arcface, pytest.param(lambda _: SFACE, marks=needs_faces)])
+@pytest.mark.parametrize(
+    "make", [onnx_files.sface, onnx_files.arcface, pytest.param(lambda _: SFACE, marks=needs_faces)]
+)
 def test_onnx_files_run_as_in_onnxruntime(make, tmp_path):
     path, face = make(tmp_path / "file.onnx"), 255 * torch.rand(1, 3, 112, 112)
     graph = OnnxGraph(path)
-    (expected,) = onnxruntime.InferenceSession(path).run(None, {graph.entry: face.numpy()})
+    model = onnx.load(path)
+    del model.graph.input[1:]  # the quantised SFace lists weights that it computes itself, which onnxruntime asks for
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {graph.entry: face.numpy()})
     torch.testing.assert_close(graph(face)[graph.exit], torch.from_numpy(expected), atol=2e-3, rtol=1e-3)
 
 
@@ -49,7 +54,7 @@ def test_onnx_files_run_as_in_onnxruntime(make, tmp_path):
 def test_yunet_finds_kornias_landmarks(demo, monkeypatch):
     weights, picture = torch.load(YUNET, "cpu", weights_only=True), demo.image().movedim(-1, 1)
     monkeypatch.setattr("kornia.models.yunet.model.load_state_dict_from_url", lambda *_, **__: weights)
-    expected = kornia.contrib.FaceDetector()(255 * picture.flip(1))[0][0, 4:14].view(5, 2)
+    expected = kornia.contrib.FaceDetector()(255 * picture)[0][0, 4:14].view(5, 2)
     torch.testing.assert_close(torch.view_as_real(YuNet(weights)(picture).points[0]), expected, atol=0.01, rtol=0)
 
 
@@ -88,7 +93,7 @@ def test_unusable_files_are_named(extra, tmp_path):
     for name in ("lora.safetensors", "pointer.onnx", "pickled"):
         with pytest.raises(ValueError, match=rf"(?s){name} in .*judges cannot be used.*huggingface.co"):
             judging.load(name)
-    with pytest.raises(ValueError, match="yunet_final.pth is not beside it"):
+    with pytest.raises(ValueError, match=r"yunet_final\.pth is not beside it"):
         read_network(onnx_files.sface(tmp_path / "alone.onnx"), None)
     with pytest.raises(ValueError, match=r"inputs of \[3, 640, 640\]"):
         read_network(onnx_files.arcface(tmp_path / "detector.onnx", 640), YUNET)
@@ -105,7 +110,9 @@ def test_a_detector_file_cannot_run_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.parametrize("name", ["arcface.onnx", "dino/model.safetensors", pytest.param(YUNET.name, marks=needs_faces)])
+@pytest.mark.parametrize(
+    "name", ["arcface.onnx", "dino/model.safetensors", pytest.param(YUNET.name, marks=needs_faces)]
+)
 def test_truncated_and_altered_files_load_or_are_named(encoders, tmp_path, name):
     whole, dice, refused = (judging.folder() / name).read_bytes(), random.Random(0), 0
     path = tmp_path / name.rpartition("/")[2]

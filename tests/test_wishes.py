@@ -71,7 +71,9 @@ def test_gradients_match_finite_differences(demo, wish, kind, monkeypatch):
     assert gradient.norm() > 0
     step = 0.02 * gradient / gradient.norm()
     with torch.inference_mode():
-        assert float(cost(picture + step) - cost(picture - step)) == pytest.approx(0.04 * float(gradient.norm()), rel=0.05)
+        assert float(cost(picture + step) - cost(picture - step)) == pytest.approx(
+            0.04 * float(gradient.norm()), rel=0.05
+        )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -172,7 +174,10 @@ def test_the_gradient_in_tiles_is_the_whole_ones(demo):
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda image: image.detach().sum(), "has no gradient"), (lambda image: (-1 - image).sqrt(), "gradient of .* NaN")],
+    [
+        (lambda image: image.detach().sum(), "has no gradient"),
+        (lambda image: (-1 - image).sqrt(), "gradient of .* NaN"),
+    ],
 )
 def test_a_loss_without_a_usable_gradient_is_an_error(demo, function, message):
     with pytest.raises(ValueError, match=message):
