@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..cost_functions.resample import grow
 from ..demo.sheet import contact_sheet
-from ..host.codec import decode_stills, encode_stills
+from ..host.codec import decode_frames, encode_stills
 from ..host.images import to_image, to_picture
 from ..nodes import FlowChefApply, FlowChefDecode, SourceHoldGuidance
 from . import report
@@ -32,7 +32,7 @@ def edited(
     (result,) = common_ksampler(model, 0, STEPS, 1.0, "euler", "simple", rig.encode(""), rig.encode(""), latent)
     if exact:
         return to_picture(FlowChefDecode.execute(result, rig.vae, guidance)[0])
-    return decode_stills(rig.vae, result["samples"])
+    return decode_frames(rig.vae, result["samples"])
 
 
 def colour_matched(rig: Rig, picture: Tensor, edit: DriftingEdit) -> Tensor:
@@ -43,7 +43,7 @@ def colour_matched(rig: Rig, picture: Tensor, edit: DriftingEdit) -> Tensor:
 
 
 def round_trip(rig: Rig, picture: Tensor, edit: DriftingEdit) -> Tensor:
-    return decode_stills(rig.vae, encode_stills(rig.vae, edit.intended(picture)))
+    return decode_frames(rig.vae, encode_stills(rig.vae, edit.intended(picture)))
 
 
 METHODS: dict[str, Callable[[Rig, Tensor, DriftingEdit], Tensor]] = {

@@ -17,7 +17,7 @@ from nodes import common_ksampler
 from torch import Tensor
 
 from ..cost_functions.observation import Observation
-from ..host.codec import VaeCodec, still
+from ..host.codec import VaeCodec, fold
 from ..host.flow import HostFlow, add_prompts
 from ..host.guidance import Guidance
 from ..nodes import FlowChefApply, FlowChefPaperSettings
@@ -86,7 +86,7 @@ class Job:
 
     def loop(self, sigmas: Tensor, step: Callable[[Denoise, Tensor, float, float], Tensor]) -> Any:
         def steps(flow: Flow, _: Any) -> Tensor:
-            state = still(self.noise()).to(self.rig.model.load_device)
+            state = fold(self.noise()).to(self.rig.model.load_device)
             for level, next_level in pairwise(sigmas.tolist()):
                 state = step(lambda x, s: flow.at(s)(x), state, level, next_level)
             return state

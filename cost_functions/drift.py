@@ -51,17 +51,17 @@ def measure(picture: Tensor, source: Tensor, evidence: Tensor) -> Drift:
             usual = error.masked_fill(usable * covered < 0.5, torch.nan).nanquantile(0.35).nan_to_num(1)
             inliers = usable * covered / (1 + (error / (6 * usual + 1e-4)) ** 2) ** 2
             # Channel by channel: a full matrix could explain a new colour away, and count it as an inlier.
-            colour = _match_colours(moved, wanted, inliers, torch.eye(3))
+            colour = match_colours(moved, wanted, inliers, torch.eye(3))
             warp = warp + warp[:, :2] @ _correction(recoloured(moved, colour), wanted, inliers)
     if not _edge_match(moved, wanted, inliers) > LEAST_MATCH or (warp - STILL).abs().max() > 0.5:
         return Drift(STILL, UNTINTED)
-    colour = _match_colours(moved, wanted, inliers, torch.ones(3, 3))
+    colour = match_colours(moved, wanted, inliers, torch.ones(3, 3))
     tint = (inliers * (recoloured(moved, colour) - moved).abs()).mean() / inliers.mean()
     is_drift = tint < MOST_TINT and torch.linalg.matrix_norm((colour - UNTINTED)[:, :3], 2) < MOST_GAIN
     return Drift(warp, colour if is_drift else UNTINTED)
 
 
-def _match_colours(picture: Tensor, source: Tensor, weight: Tensor, mixing: Tensor) -> Tensor:
+def match_colours(picture: Tensor, source: Tensor, weight: Tensor, mixing: Tensor) -> Tensor:
     """The least change that matches means and covariances. A regression would take out contrast that it cannot
     explain. Channels mix only where `mixing` is 1."""
 

@@ -19,6 +19,11 @@ CHURN = 4  # fresh noise lets the hole adapt to its surroundings
 Span = tuple[int, int]
 
 
+def _hole(unknown: Tensor) -> tuple[Span, Span]:
+    rows, columns = (unknown.any(axis).nonzero().flatten().tolist() or [0] for axis in (1, 0))
+    return (rows[0], rows[-1]), (columns[0], columns[-1])
+
+
 @dataclass(frozen=True)
 class Inpainting(Goal):
     observation: Observation
@@ -28,11 +33,12 @@ class Inpainting(Goal):
 
     @classmethod
     def of(cls, observation: Observation) -> "Inpainting":
-        def span(touched: Tensor) -> Span:
-            places = touched.nonzero().flatten().tolist() or [0]
-            return places[0], places[-1]
+        return cls(observation, [_hole(each) for each in observation.known[:, 0] < 1])
 
-        return cls(observation, [(span(hole.any(1)), span(hole.any(0))) for hole in observation.known[:, 0] < 1])
+    def part(self, frames: slice) -> "Inpainting":
+        """With one hole for all of them. Where nothing is known, there is no rim to follow."""
+        seen = self.observation.part(frames)
+        return Inpainting(seen, [_hole((seen.known.amin(0)[0] < 1) & seen.known.any())])
 
     @property
     def guess(self) -> Tensor:
@@ -67,25 +73,26 @@ class Window:
         self.observation = replace(observation, values=observation.values[pixels], known=observation.known[pixels])
         self.codec = codec.for_part(self.observation.values.shape[-2:])
 
-    @cached_property
-    def encoded_guess(self) -> Tensor:
-        return self.codec.encode(self.observation.values)
-
-    def change(self, step: Step) -> Tensor:
-        """How the encoding differs once the hole holds the estimate. A difference cancels what cropping does to it."""
+    def encoded(self, step: Step) -> Tensor:
+        """With the estimate in the hole."""
         drawn = step.picture[self.pixels] if step.is_shared else self.codec.decode(step.estimate[self.cells])
-        picture = paste(self.observation.values, self.observation.known, drawn.clamp(0, 1))
-        return self.codec.encode(picture) - self.encoded_guess
+        return self.codec.encode(paste(self.observation.values, self.observation.known, drawn.clamp(0, 1)))
 
 
 class InpaintingCost(ObservationCost):
+    remembers = "last_look", "target", "guesses"
+
     def __init__(self, goal: Inpainting, codec: Codec, latent: Tensor) -> None:
         super().__init__(goal.observation, codec, latent)
         self.target = latent
         self.windows = [
-            Window(self.observation, codec, slice(item, item + 1) if len(latent) > 1 else slice(None), hole)
+            Window(self.observation, codec, slice(item, item + 1) if len(goal.holes) > 1 else slice(None), hole)
             for item, hole in enumerate(goal.holes)
         ]
+
+    @cached_property
+    def guesses(self) -> list[Tensor]:
+        return [window.codec.encode(window.observation.values) for window in self.windows]
 
     def held(self, step: Step) -> Tensor:
         return self.observation.known_cells(self.codec, step.level)
@@ -95,8 +102,8 @@ class InpaintingCost(ObservationCost):
         if next_level > 0 and self.look_is_due(step, LOOK_GAP):
             # Cells on the rim encode both sides of it, so their target must follow what grows in the hole.
             self.target = self.latent.expand_as(step.estimate).clone()
-            for window in self.windows:
-                self.target[window.cells] += window.change(step)
+            for window, guess in zip(self.windows, self.guesses, strict=True):
+                self.target[window.cells] += window.encoded(step) - guess  # a difference cancels what cropping does
         known = self.held(step)
         keep_hole = step.churned(CHURN)
         # Overshooting at high noise makes the model heed known cells that it would take for noise.

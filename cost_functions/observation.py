@@ -24,6 +24,9 @@ class Observation:
     def to(self, device: torch.device) -> "Observation":
         return Observation(self.operator.to(device), self.values.to(device), self.known.to(device), self.masked)
 
+    def part(self, items: slice) -> "Observation":
+        return Observation(self.operator, self.values[items], self.known[items], self.masked)
+
     def known_cells(self, codec: Codec, level: float) -> Tensor:
         """The share of each latent cell that is held at a noise level. A half-known pixel is let go half way."""
         held = (self.known > 1 - level).float()

@@ -58,12 +58,18 @@ class Restoration(Goal):
 
     @classmethod
     def of(cls, observation: Observation, noise: Tensor, device: torch.device) -> "Restoration":
-        """Works out the guess on `device`, and keeps it beside the observation."""
-        values = observation.values.to(device)
-        inverse = Wiener(observation.operator.to(device), values, noise.to(device))
-        grain = inverse(noise.to(device) * _white(values.shape[1:], device))
-        guess = shrink(inverse(values), grain, observation.operator.scale).to(observation.values.device)
+        """Works out the guess on `device`, an item at a time, and keeps it beside the observation."""
+        operator, (count, channels, height, width) = observation.operator.to(device), observation.values.shape
+        white = _white(observation.values.shape[1:], device)
+        guess = observation.values.new_empty(count, channels, operator.scale * height, operator.scale * width)
+        for item in range(count):
+            values, level = observation.values[item, None].to(device), noise[item, None].to(device)
+            inverse = Wiener(operator, values, level)
+            guess[item] = shrink(inverse(values), inverse(level * white), operator.scale)[0]
         return cls(observation, noise, guess.expand(-1, 3, -1, -1))
+
+    def part(self, frames: slice) -> "Restoration":
+        return Restoration(self.observation.part(frames), self.noise[frames], self.guess[frames])
 
     def start(self, run: Run, latent: Tensor) -> "RestorationCost":
         return RestorationCost(self, run.codec, latent)
@@ -88,14 +94,29 @@ class RestorationCost(ObservationCost):
     leftover noise above all; under the same grain on both sides it answers in proportion.
     """
 
+    remembers = "last_look", "target", "flat"
+
     def __init__(self, goal: Restoration, codec: Codec, latent: Tensor) -> None:
         super().__init__(goal.observation, codec, latent)
-        self.lens = Lens(self.observation, goal.noise)
-        self.guess = goal.guess.to(latent.device)
-        self.dither = DITHER * _white(goal.guess.shape[-2:], latent.device)
-        operator = goal.observation.operator
-        power = codec.cells(_detail(self.guess, max(2, operator.resolution)))
-        self.flat = (not operator.greyscale) / (1 + power / FLAT**2)
+        self.goal = goal
+
+    @cached_property
+    def lens(self) -> Lens:
+        return Lens(self.observation, self.goal.noise)
+
+    @cached_property
+    def guess(self) -> Tensor:
+        return self.goal.guess.to(self.latent.device)
+
+    @cached_property
+    def dither(self) -> Tensor:
+        return DITHER * _white(self.guess.shape[-2:], self.latent.device)
+
+    @cached_property
+    def flat(self) -> Tensor:
+        operator = self.goal.observation.operator
+        power = self.codec.cells(_detail(self.guess, max(2, operator.resolution)))
+        return (not operator.greyscale) / (1 + power / FLAT**2)
 
     @cached_property
     def target(self) -> Tensor:

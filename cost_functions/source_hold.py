@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..steering.goal import Cost, Goal, Pull, Verdict
 from ..steering.protocols import Run, Step
+from .colour_hold import ColourHold
 from .drift import STILL, measure, recoloured, warped
 from .fill import paste
 from .resample import blur, centred, grow, resize, shrink_to
@@ -33,6 +34,10 @@ class SourceHold(Goal):
             raise ValueError("The papers have no algorithm that holds a source. Remove the Paper settings node.")
         self._frame(run.codec.size)  # refuses a wrong shape before the steps
         return SourceHoldCost(self)
+
+    def for_video(self, frames: int) -> Goal:
+        """A camera is meant to move, so a clip holds its colours alone."""
+        return ColourHold(self.source, self.mask, self.colour, frames)
 
     def finish(self, picture: Tensor) -> Tensor:
         if self._was_trimmed(picture.shape[-2:]):

@@ -1,7 +1,7 @@
-"""The host's VAEs as codecs of still pictures."""
+"""The host's VAEs as codecs of pictures and clips."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import comfy.model_management
@@ -13,15 +13,33 @@ from comfy.sd import VAE
 from comfy.taesd.taesd import TAESD
 from torch import Tensor
 
+from ..steering.clip import STILL, Timing
+from ..steering.protocols import Segment
 from .gradients import linearised, pull_back_in_tiles
 from .images import to_image, to_picture
 
 MEMORY_BUDGET = 1.2e9  # bytes for one pass between steps; a pass that needs more is tiled
 
+Pair = tuple[int, int]
 
-def still(values: Tensor) -> Tensor:
-    """Drops the time axis that video models give even to single pictures."""
-    return values[:, :, 0] if values.ndim == 5 else values
+
+def fold(values: Tensor) -> Tensor:
+    """Lays the time axis, which video models give even to single pictures, along the batch."""
+    return values.movedim(2, 1).flatten(0, 1) if values.ndim == 5 else values
+
+
+def unfold(values: Tensor, frames: Sequence[int]) -> Tensor:
+    """`frames` is the length of the time axis, or empty if there is none."""
+    return values.unflatten(0, (-1, *frames)).movedim(1, 2) if frames else values
+
+
+def timing_of(vae: VAE, frames: int) -> Timing:
+    stride = vae.temporal_compression_decode() if vae.latent_dim == 3 else None
+    if not stride or getattr(vae, "not_video", False):
+        raise ValueError("This VAE is for still pictures. Switch video off, or use a video model such as Wan.")
+    if [vae.upscale_ratio[0](count) for count in (1, 2, 9)] != [1, 1 + stride, 1 + 8 * stride]:
+        raise ValueError("This VAE does not pack frames as Wan's does: one, and then equal groups.")
+    return Timing(frames, stride)
 
 
 def _pad(picture: Tensor, cell: int) -> Tensor:
@@ -36,7 +54,12 @@ def encode_stills(vae: VAE, picture: Tensor) -> Tensor:
     return torch.cat([vae.encode(to_image(item).contiguous()) for item in padded.split(1)]).float()
 
 
-def decode_stills(vae: VAE, samples: Tensor) -> Tensor:
+def encode_clip(vae: VAE, frames: Tensor, timing: Timing) -> Tensor:
+    padded = _pad(timing.padded(frames), vae.spacial_compression_encode()).clamp_(0, 1)
+    return vae.encode(to_image(padded)).float()
+
+
+def decode_frames(vae: VAE, samples: Tensor) -> Tensor:
     return to_picture(vae.decode(samples).flatten(0, -4), "decoded picture")
 
 
@@ -50,9 +73,10 @@ class VaeCodec:
         size: torch.Size,
         cell: int | None = None,
         budget: float | None = None,
+        timing: Timing = STILL,
     ) -> None:
         """`cell` is the real VAE's, for a tiny one: the host calls every tiny image autoencoder 8x, FLUX.2's too."""
-        self.vae, self.format, self.size = vae, latent_format, size
+        self.vae, self.format, self.size, self.timing = vae, latent_format, size, timing
         self.cell: int = cell or vae.spacial_compression_encode()
         self.tile = self._largest_tile(budget or MEMORY_BUDGET)
         # The host's mapping to [0, 1] without its clamp, which would stop gradients.
@@ -62,37 +86,42 @@ class VaeCodec:
     def _largest_tile(self, budget: float) -> int:
         """The side, in cells, of the largest square that fits in memory."""
         vae = self.vae
-        per_cell = (
-            vae.memory_used_decode((1, vae.latent_channels, *[1] * (vae.latent_dim - 2), 64, 64), vae.vae_dtype) / 64**2
-        )
+        frames = [self.timing.latents] * (vae.latent_dim - 2)
+        per_cell = vae.memory_used_decode((1, vae.latent_channels, *frames, 64, 64), vae.vae_dtype) / 64**2
         if isinstance(vae.first_stage_model, TAESD):
             per_cell *= (self.cell / 8) ** 2 / 8  # the host quotes a full-size 8x VAE's figure for it
         budget = min(budget, comfy.model_management.get_free_memory(vae.device))
         return max(math.isqrt(int(budget / max(per_cell, 1))), 256 // self.cell)
 
     def for_part(self, size: torch.Size) -> "VaeCodec":
-        return VaeCodec(self.vae, self.format, size, self.cell)
+        return VaeCodec(self.vae, self.format, size, self.cell, timing=self.timing)
+
+    def segments(self) -> list[Segment]:
+        return self.timing.segments()
+
+    def for_segment(self, segment: Segment) -> "VaeCodec":
+        return VaeCodec(self.vae, self.format, self.size, self.cell, timing=self.timing.of(segment))
 
     def from_samples(self, samples: Tensor) -> Tensor:
-        """The host's latent in the model's scale, without its time axis."""
-        return still(self.format.process_in(samples))
+        """The host's latent in the model's scale, folded."""
+        return fold(self.format.process_in(samples))
 
     def encode(self, picture: Tensor) -> Tensor:
         def network(tile: Tensor) -> Tensor:
-            return self.from_samples(
-                self.vae.first_stage_model.encode(self._prepare(self.vae.process_input(tile))).float()
-            )
+            values = self.vae.process_input(self._with_time(self.timing.padded(tile)))
+            return self.from_samples(self.vae.first_stage_model.encode(self._prepare(values)).float())
 
-        return self._run(network, _pad(picture, self.cell), self.cell, 1, self.vae.latent_channels)
+        shapes = (self.timing.frames, 3), (self.timing.latents, self.vae.latent_channels)
+        return self._run(network, _pad(picture, self.cell), (self.cell, 1), *shapes)
 
     def decode(self, latent: Tensor) -> Tensor:
         def network(tile: Tensor) -> Tensor:
-            samples = still(self.format.process_out(tile[:, :, None] if self.format.latent_dimensions == 3 else tile))
-            return (
-                still(self.vae.first_stage_model.decode(self._prepare(samples)))[:, :3].float() * self.gain + self.bias
-            )
+            samples = self.format.process_out(self._with_time(tile))
+            frames = fold(self.vae.first_stage_model.decode(self._prepare(samples)))
+            return frames[: self.timing.frames, :3].float() * self.gain + self.bias
 
-        return self._run(network, latent, 1, self.cell, 3)[..., : self.size[0], : self.size[1]]
+        shapes = (self.timing.latents, self.vae.latent_channels), (self.timing.frames, 3)
+        return self._run(network, latent, (1, self.cell), *shapes)[..., : self.size[0], : self.size[1]]
 
     def linearised(self, latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         side = max(self.tile // 2, 256 // self.cell)  # a backward pass needs several times the memory
@@ -101,19 +130,29 @@ class VaeCodec:
         return self.decode(latent), partial(pull_back_in_tiles, self, latent, side)
 
     def cells(self, plane: Tensor) -> Tensor:
-        return F.avg_pool2d(_pad(plane, self.cell), self.cell)
+        return self.timing.grouped(F.avg_pool2d(_pad(plane, self.cell), self.cell))
+
+    def _with_time(self, item: Tensor) -> Tensor:
+        return unfold(item, [len(item)] * (self.vae.latent_dim - 2))
 
     def _prepare(self, values: Tensor) -> Tensor:
         values = values.to(self.vae.device, self.vae.vae_dtype)
-        return values[:, :, None] if self.vae.latent_dim == 3 else values.contiguous(memory_format=torch.channels_last)
+        return values if values.ndim == 5 else values.contiguous(memory_format=torch.channels_last)
 
     def _run(
-        self, network: Callable[[Tensor], Tensor], values: Tensor, cell_in: int, cell_out: int, channels: int
+        self, network: Callable[[Tensor], Tensor], values: Tensor, cells: Pair, before: Pair, after: Pair
     ) -> Tensor:
+        """An item at a time. `before` and `after` are its frames and channels, which the host's tiler sees as one."""
         comfy.model_management.throw_exception_if_processing_interrupted()
-        side, device = self.tile * cell_in, values.device
+        side, overlap, device = self.tile * cells[0], self.tile // 8 * cells[0], values.device
         if values.shape[-2] * values.shape[-1] <= side**2 or values.requires_grad:  # the host's tiler stops gradients
-            return torch.cat([network(item).to(device) for item in values.split(1)])
-        return comfy.utils.tiled_scale(
-            values, network, side, side, self.tile // 8 * cell_in, cell_out / cell_in, channels, device
+            return torch.cat([network(item).to(device) for item in values.split(before[0])])
+        return (
+            comfy.utils.tiled_scale(
+                values.unflatten(0, (-1, before[0])).flatten(1, 2),
+                lambda tile: network(tile[0].unflatten(0, before)).flatten(0, 1)[None],
+                *(side, side, overlap, cells[1] / cells[0], math.prod(after), device),
+            )
+            .unflatten(1, after)
+            .flatten(0, 1)
         )

@@ -11,7 +11,7 @@ from comfy.samplers import CFGGuider
 from torch import Tensor
 
 from ..steering.protocols import Question
-from .codec import still
+from .codec import fold, unfold
 
 Conds = list[dict[str, Any]]
 # With any of these, a conditioning is more than a set of tensors to stack.
@@ -40,7 +40,8 @@ class HostFlow:
 
     def __call__(self, x: Tensor) -> Tensor:
         comfy.model_management.throw_exception_if_processing_interrupted()
-        return still(self.predict(x.reshape(-1, *self.shape[1:]), self.sigma.repeat(len(x) // self.shape[0])))
+        state = unfold(x, self.shape[2:-2])
+        return fold(self.predict(state, self.sigma.repeat(len(state) // self.shape[0])))
 
     def at(self, level: float) -> "HostFlow":
         return replace(self, sigma=torch.full_like(self.sigma, level))

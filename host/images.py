@@ -8,6 +8,7 @@ from torch import Tensor
 from ..cost_functions.resample import resize
 
 MAX_PIXELS = 8192 * 4096
+MAX_TOTAL = 10**9
 MAX_KERNEL = 512
 
 
@@ -51,11 +52,21 @@ def to_kernel(image: Tensor) -> Tensor:
     return kernel / kernel.sum()
 
 
-def check_size(height: int, width: int) -> None:
+def count(image: Tensor, mask: Tensor | None) -> int:
+    """The most results that the two can describe."""
+    return max(len(image), 1 if mask is None else mask.shape[:-2].numel())
+
+
+def check_size(count: int, height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise ValueError(
             f"The result would be {width} x {height}, over the limit of {MAX_PIXELS // 10**6} megapixels. "
             "Lower the scale or use a smaller image."
+        )
+    if count * height * width > MAX_TOTAL:
+        raise ValueError(
+            f"The result would be {count} pictures of {width} x {height}, over the limit of {MAX_TOTAL // 10**6} "
+            "megapixels in all. Lower the scale, or cut the batch or clip into parts."
         )
 
 

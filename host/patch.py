@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import comfy.model_sampling
@@ -17,7 +18,7 @@ from ..steering.goal import Cost
 from ..steering.method import choose_method
 from ..steering.protocols import Run
 from ..steering.trajectory import Trajectory
-from .codec import VaeCodec, still
+from .codec import VaeCodec, fold, unfold
 from .flow import HostFlow, add_prompts
 from .gradients import gradients
 from .guidance import Guidance, Target
@@ -40,7 +41,7 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
     vae, real = targets[-1].vae, guidance.paper or any(target.goal.needs_real_vae for target in targets)
     tiny = None if real else find_tiny_vae(model.get_model_object("latent_format"), vae)
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, targets, tiny))
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, tiny))
     helpers: list[Any] = [tiny or vae, *(network for target in targets for network in target.goal.networks)]
     model.set_additional_models(KEY, [each.patcher for each in helpers])  # loaded with the model, so none is evicted
     return model
@@ -49,8 +50,11 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
 @dataclass(frozen=True, eq=False)
 class Steering:
     guidance: Guidance
-    targets: list[Target]
     tiny: VAE | None
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        return self.guidance.active
 
     def __call__(
         self, executor: WrapperExecutor, noise: Tensor, latent: Tensor, sampler: Any, *args: Any, **kwargs: Any
@@ -62,15 +66,17 @@ class Steering:
             raise ValueError(
                 f"FlowChef cannot steer the {_name(sampler)} sampler, which does not suit flow models. Try euler."
             )
-        for target in self.targets:
-            target.check_fits(latent)
+        fitted = replace(self, guidance=self.guidance.fitted(latent))
+        for target in fitted.targets:
             _check_vae(target.vae, guider.model_patcher)
             add_prompts(guider, target.goal.prompts)
             if len(latent) < target.batch:
                 noise, latent = (part.repeat_interleave(target.batch, 0) for part in (noise, latent))
         if not latent.isfinite().all():
             raise ValueError("The latent holds NaN or infinite values. Check the node that made it.")
-        add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, self._sample, guider.model_options, is_model_options=True)
+        add_wrapper_with_key(
+            WrappersMP.SAMPLER_SAMPLE, KEY, fitted._sample, guider.model_options, is_model_options=True
+        )
         return executor(noise, latent, sampler, *args, **kwargs)
 
     def _sample(
@@ -95,9 +101,9 @@ class Steering:
             self._codec(model.latent_format, latent),
             schedule,
             seed=extra_args.get("seed") or 0,
-            noise=scale * still(noise) if noise.any() else None,
+            noise=scale * fold(noise) if noise.any() else None,
             paper=paper.preset if paper else None,
-            free=1.0 if mask is None else still(mask),
+            free=1.0 if mask is None else fold(mask),
             noise_scale=scale,
             level_at=model.model_sampling.percent_to_sigma,
             gradients=gradients,
@@ -114,21 +120,25 @@ class Steering:
                 )
             level = float(sigma.flatten()[0])  # the one value a call reads back from the device
             flow = HostFlow(guider, lambda state, sigma: inner(state, sigma, *args, **kwargs), x.shape, sigma)
-            return trajectory.estimate(flow, still(x), level).reshape(x.shape) if level > 0 else x
+            return unfold(trajectory.estimate(flow, fold(x), level), x.shape[2:-2]) if level > 0 else x
 
-        def on_step(*args: Any) -> None:
+        def check_patched() -> None:
             if trajectory.last is None:
                 raise ValueError(
                     f"The {_name(executor.class_obj)} sampler bypasses model patches, so FlowChef cannot steer it."
                 )
+
+        def on_step(*args: Any) -> None:
+            check_patched()
             progress.step(*args)
 
         add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, predict, guider.model_options, is_model_options=True)
         result = executor(guider, sigmas, extra_args, on_step, noise, latent, mask, *args, **kwargs)
         if len(schedule) < 2:
             return result
+        check_patched()
         end = schedule[-1]  # above 0 in a split run, whose latent the host keeps divided by 1 - s
-        result = trajectory.state(still(result) * (1 - end), end).reshape(result.shape) / (1 - end)
+        result = unfold(trajectory.state(fold(result) * (1 - end), end), result.shape[2:-2]) / (1 - end)
         if not result.isfinite().all():
             raise ValueError(
                 "Steering ended in NaN or infinite values. Try a lower learning rate, or a VAE in bf16 or fp32."
@@ -141,7 +151,7 @@ class Steering:
 
     def _costs(self, latent_format: LatentFormat, run: Run, latent: Tensor) -> list[tuple[Cost, float]]:
         def own_latent(target: Target) -> Tensor:
-            return still(latent_format.process_in(target.canvas.samples.to(latent.device)) if target.canvas else latent)
+            return fold(latent_format.process_in(target.canvas.samples.to(latent.device)) if target.canvas else latent)
 
         return [(target.goal.start(run, own_latent(target)), target.strength) for target in self.targets]
 
@@ -151,7 +161,8 @@ class Steering:
         if self.tiny and canvases:
             return StandInCodec(self.tiny, latent_format, canvases[-1], cell)
         whole = any(target.goal.needs_real_vae for target in self.targets)  # tiles would show in the result
-        return VaeCodec(self.tiny or vae, latent_format, size, cell, math.inf if whole else None)
+        timing = self.guidance.timing(latent, vae)
+        return VaeCodec(self.tiny or vae, latent_format, size, cell, math.inf if whole else None, timing)
 
 
 def _name(sampler: Any) -> str:

@@ -12,7 +12,8 @@ from comfy.sd import VAE
 from nodes import VAELoader
 from torch import Tensor
 
-from .codec import VaeCodec, decode_stills, encode_stills
+from ..steering.protocols import Segment
+from .codec import VaeCodec, decode_frames, encode_stills
 from .guidance import Canvas
 
 PROBE = 8  # cells along the side of the picture that both are tried on
@@ -30,7 +31,7 @@ def find_tiny_vae(latent_format: LatentFormat, vae: VAE) -> VAE | None:
     (tiny,) = VAELoader().load_vae(installed[0])
     cell, colours = vae.spacial_compression_encode(), torch.rand(1, 3, 3, 3, generator=torch.Generator().manual_seed(0))
     probe = F.interpolate(colours, PROBE * cell, mode="bilinear")
-    if F.avg_pool2d(decode_stills(tiny, encode_stills(vae, probe)) - probe, cell).abs().mean() < TOLERANCE:
+    if F.avg_pool2d(decode_frames(tiny, encode_stills(vae, probe)) - probe, cell).abs().mean() < TOLERANCE:
         return tiny
     logging.warning("FlowChef: %s does not read this VAE's latents, so the VAE itself is used.", installed[0])
     return None
@@ -43,14 +44,18 @@ class StandInCodec(VaeCodec):
     """
 
     def __init__(self, tiny: VAE, latent_format: LatentFormat, canvas: Canvas, cell: int) -> None:
-        super().__init__(tiny, latent_format, canvas.picture.shape[-2:], cell)
+        super().__init__(tiny, latent_format, canvas.picture.shape[-2:], cell, timing=canvas.timing)
         self.canvas = canvas
+
+    def for_segment(self, segment: Segment) -> VaeCodec:
+        picture, samples = self.canvas.picture[segment.frames], self.canvas.samples[:, :, segment.latents]
+        return StandInCodec(self.vae, self.format, Canvas(picture, samples, self.timing.of(segment)), self.cell)
 
     @cached_property
     def tint(self) -> Tensor:
         picture, samples = (part.to(self.vae.device) for part in (self.canvas.picture, self.canvas.samples))
         error = picture.clamp(0, 1) - super().decode(self.from_samples(samples))
-        smooth = F.interpolate(self.cells(error), scale_factor=self.cell, mode="bilinear")
+        smooth = F.interpolate(F.avg_pool2d(error, self.cell, ceil_mode=True), scale_factor=self.cell, mode="bilinear")
         return smooth[..., : self.size[0], : self.size[1]]
 
     def decode(self, latent: Tensor) -> Tensor:

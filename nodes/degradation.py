@@ -1,4 +1,5 @@
 import torch
+import torch.nn.functional as F
 from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
@@ -7,7 +8,9 @@ from ..cost_functions.degradation import undo
 from ..cost_functions.operators import Degradation, blur_kernel
 from ..host import images
 from ..host.chain import Socket, chain
+from ..host.codec import timing_of
 from ..host.guidance import Canvas, Target
+from ..steering.clip import STILL, Clip
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
@@ -50,6 +53,17 @@ class DegradationLoss(io.ComfyNode):
                     tooltip="The path of a motion blur, white on black, in pixels of the result.",
                 ),
                 EARLIER,
+                io.Boolean.Input(
+                    "video", default=False, optional=True, tooltip="The images are the frames of one clip, as for Wan."
+                ),
+                io.Int.Input(
+                    "add_frames",
+                    default=0,
+                    min=0,
+                    max=4096,
+                    optional=True,
+                    tooltip="New frames that continue the clip.",
+                ),
             ],
             [GUIDANCE, LATENT],
             aliases=[
@@ -62,6 +76,7 @@ class DegradationLoss(io.ComfyNode):
                 "denoise",
                 "colorize",
                 "colourise",
+                "video",
             ],
         )
 
@@ -78,11 +93,18 @@ class DegradationLoss(io.ComfyNode):
         mask: Tensor | None = None,
         kernel: Tensor | None = None,
         guidance: Socket | None = None,
+        video: bool = False,
+        add_frames: int = 0,
     ) -> io.NodeOutput:
-        images.check_size(scale * image.shape[1], scale * image.shape[2])
+        images.check_size(images.count(image, mask) + add_frames, scale * image.shape[1], scale * image.shape[2])
         picture = images.to_picture(image)
         free = images.to_mask(mask, picture.shape[-2:])
         known = torch.ones_like(picture[:1, :1]) if free is None else 1 - free
+        count = images.common_batch(image=len(picture), mask=len(known))
+        picture, known = picture.expand(count, -1, -1, -1), known.expand(count, -1, -1, -1)
+        timing = timing_of(vae, count + add_frames) if video or add_frames else STILL
+        if add_frames:
+            picture, known = (F.pad(part, (0, 0, 0, 0, 0, 0, 0, add_frames)) for part in (picture, known))
         operator = Degradation(
             scale, blur_kernel(blur_sigma, None if kernel is None else images.to_kernel(kernel)), greyscale
         )
@@ -90,8 +112,8 @@ class DegradationLoss(io.ComfyNode):
             raise ValueError(
                 "There is nothing to restore. Paint a mask, or set scale, blur_sigma, greyscale, noise or a kernel."
             )
-        shape = (images.common_batch(image=len(picture), mask=len(known)), -1, -1, -1)
-        goal = undo(operator, picture.expand(shape), known.expand(shape), None if noise < 0 else noise, vae.device)
-        canvas = Canvas.of(vae, goal.guess)
-        target = Target(goal, strength if known.any() else 0, vae, canvas, shape[0])
+        is_clip = timing.frames > 1
+        goal = undo(operator, picture, known, None if noise < 0 else noise, vae.device, is_clip)
+        canvas, strength = Canvas.of(vae, goal.guess, timing), strength if known.any() else 0
+        target = Target(Clip(goal, timing, vae.device) if is_clip else goal, strength, vae, canvas, len(canvas.samples))
         return io.NodeOutput(chain(guidance, target), {"samples": canvas.samples})

@@ -56,7 +56,7 @@ class MaskedEditGuidance(io.ComfyNode):
         target: list[Any] | None = None,
         guidance: Socket | None = None,
     ) -> io.NodeOutput:
-        images.check_size(*image.shape[1:3])
+        images.check_size(images.count(image, mask), *image.shape[1:3])
         picture, kind = images.to_picture(image), KINDS[preset]
         free = images.to_mask(mask, picture.shape[-2:])
         if free is None and not kind.is_local:

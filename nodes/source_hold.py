@@ -19,7 +19,9 @@ class SourceHoldGuidance(io.ComfyNode):
             "Keeps an edit model or an upscaler in line with its source, and lets the intended change through.",
             [
                 MODEL_VAE,
-                io.Image.Input("image", tooltip="The source, at any size."),
+                io.Image.Input(
+                    "image", tooltip="The source, at any size. For video, the frames whose colours to keep."
+                ),
                 fraction("strength", 1.0, "How much of the drift is undone. 0 is off."),
                 fraction("colour", 1.0, "Undoes tints. Lower it if the edit is meant to recolour everything.", True),
                 fraction(
@@ -50,6 +52,7 @@ class SourceHoldGuidance(io.ComfyNode):
         mask: Tensor | None = None,
         guidance: Socket | None = None,
     ) -> io.NodeOutput:
+        images.check_size(images.count(image, mask), *image.shape[1:3])
         source = images.to_picture(image)
         free = images.to_mask(mask, source.shape[-2:])
         if free is None and not allow_changes:

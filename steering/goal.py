@@ -41,6 +41,8 @@ class Cost:
     """Whether the published algorithm judges the goal in pixels."""
     recipe: Recipe | None = None
     """The goal's own published values, if it has any."""
+    remembers: tuple[str, ...] = ()
+    """The attributes that carry its state from step to step, none larger than a latent."""
 
     def estimate(self, flow: Flow, x: Tensor, level: float) -> Tensor:
         return flow(x)
@@ -92,6 +94,10 @@ class Goal(ABC):
     @abstractmethod
     def start(self, run: Run, latent: Tensor) -> Cost:
         """`latent` is on the run's device. It is the goal's own picture if it fixes the size, else the sampler's."""
+
+    def for_video(self, frames: int) -> "Goal | None":
+        """The goal as it applies to a clip, if it does."""
+        return None
 
     def joined(self, later: "Goal") -> "Goal | None":
         """One goal in place of two, if they cannot be met apart."""

@@ -31,6 +31,15 @@ class Flow(Protocol):
     def at(self, level: float) -> "Flow": ...
 
 
+class Segment(NamedTuple):
+    """A part of a clip that passes through the VAE as a clip of its own."""
+
+    frames: slice
+    latents: slice
+    context: int
+    """How many of its latent frames belong to the segment before."""
+
+
 class Codec(Protocol):
     """Converts between latents and RGB pictures of one size, in [0, 1] and unclamped."""
 
@@ -41,6 +50,10 @@ class Codec(Protocol):
     def for_part(self, size: Size) -> "Codec":
         """A codec for a part of the picture that begins on a cell."""
         ...
+
+    def segments(self) -> Sequence[Segment]: ...
+
+    def for_segment(self, segment: Segment) -> "Codec": ...
 
     def encode(self, picture: Tensor) -> Tensor: ...
 

@@ -42,7 +42,7 @@ def empty(side=16, channels=16):
 
 def randomised(network):
     return {
-        key: torch.randn_like(value) / (value[0].numel() if value.ndim else 1) ** 0.5
+        key: torch.randn(value.shape) / (value[0].numel() if value.ndim else 1) ** 0.5
         for key, value in network.state_dict().items()
     }
 

@@ -39,7 +39,7 @@ def test_the_codec_agrees_with_the_host_on_a_batch_of_odd_stills(network, latent
     assert latent.shape == (2, 16, 3, 4)
     torch.testing.assert_close(ours.encode(picture), latent, atol=1e-3, rtol=0)
     torch.testing.assert_close(
-        ours.decode(latent).clamp(0, 1), codec.decode_stills(vae, samples)[..., :21, :30], atol=1e-3, rtol=0
+        ours.decode(latent).clamp(0, 1), codec.decode_frames(vae, samples)[..., :21, :30], atol=1e-3, rtol=0
     )
 
 
@@ -130,7 +130,7 @@ def test_the_tiny_vaes_of_other_families_fit_their_latents(family, approx, monke
     tiny = stand_in.find_tiny_vae(latent_format, real)
     ours = stand_in.StandInCodec(tiny, latent_format, Canvas(picture, samples), cell)
     latent = ours.encode(picture)
-    assert latent.shape == codec.still(samples).shape
+    assert latent.shape == codec.fold(samples).shape
     assert ours.decode(latent).shape == picture.shape
 
 

@@ -36,7 +36,7 @@ def test_restore_node(demo, image, inputs, message):
         (torch.ones(2, 16, 8, 4), "32 x 64 pixels, but the guidance is for 32 x 32"),
         (torch.ones(2, 4, 4, 4), "16 channels, but this one has 4"),
         (torch.ones(3, 16, 4, 4), "latent has 3, guidance has 2"),
-        (torch.ones(2, 16, 5, 4, 4), "video"),
+        (torch.ones(2, 16, 5, 4, 4), "5 latent frames.*video"),
         (torch.ones(2, 16, 64), "audio"),
         (torch.full((2, 16, 4, 4), torch.nan), "holds NaN"),
     ],

@@ -16,7 +16,7 @@ WISH = "strength iterations start_percent end_percent mask"
 # Ids, widget order and outputs, as saved workflows and API clients rely on them. Append only.
 PUBLIC = {
     "DegradationLoss": (
-        "vae image scale blur_sigma greyscale strength noise mask kernel guidance",
+        "vae image scale blur_sigma greyscale strength noise mask kernel guidance video add_frames",
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "MaskedEditGuidance": (
