@@ -75,15 +75,22 @@ class Encoder:
         return ready(self.network)
 
 
+class _WholePatcher(ModelPatcher):
+    """Short of memory, the host would leave layers on the CPU, but only its own kind can be streamed from there."""
+
+    def partially_load(self, device_to: torch.device, extra_memory: float = 0, **options: Any) -> Any:
+        return super().partially_load(device_to, 2 * self.model_size(), **options)
+
+
 def hosted(network: nn.Module) -> nn.Module:
     """Gives it the `patcher` by which the host loads and offloads it."""
     devices = comfy.model_management.get_torch_device(), comfy.model_management.vae_offload_device()
-    vars(network)["patcher"] = ModelPatcher(nn.Sequential(network), *devices)
+    vars(network)["patcher"] = _WholePatcher(nn.Sequential(network), *devices)
     return network
 
 
 def ready(network: Any) -> Any:
-    comfy.model_management.load_models_gpu([network.patcher], force_full_load=True)
+    comfy.model_management.load_models_gpu([network.patcher])
     return network
 
 

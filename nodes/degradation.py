@@ -97,6 +97,7 @@ class DegradationLoss(io.ComfyNode):
         add_frames: int = 0,
     ) -> io.NodeOutput:
         images.check_size(images.count(image, mask) + add_frames, scale * image.shape[1], scale * image.shape[2])
+        path = None if kernel is None else images.to_kernel(kernel)
         picture = images.to_picture(image)
         free = images.to_mask(mask, picture.shape[-2:])
         known = torch.ones_like(picture[:1, :1]) if free is None else 1 - free
@@ -105,9 +106,7 @@ class DegradationLoss(io.ComfyNode):
         timing = timing_of(vae, count + add_frames) if video or add_frames else STILL
         if add_frames:
             picture, known = (F.pad(part, (0, 0, 0, 0, 0, 0, 0, add_frames)) for part in (picture, known))
-        operator = Degradation(
-            scale, blur_kernel(blur_sigma, None if kernel is None else images.to_kernel(kernel)), greyscale
-        )
+        operator = Degradation(scale, blur_kernel(blur_sigma, path), greyscale)
         if operator.is_identity and noise <= 0 and known.min() == 1:
             raise ValueError(
                 "There is nothing to restore. Paint a mask, or set scale, blur_sigma, greyscale, noise or a kernel."

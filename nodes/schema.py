@@ -10,7 +10,7 @@ EncoderSocket = io.Custom("FLOWCHEF_ENCODER")
 
 MODEL_VAE = io.Vae.Input("vae", tooltip="The model's VAE.")
 EARLIER = GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well.")
-GUIDANCE = GuidanceSocket.Output("guidance", "guidance", tooltip="For the sampler and for Exact decode.")
+GUIDANCE = GuidanceSocket.Output(display_name="guidance", tooltip="For the sampler and for Exact decode.")
 LATENT = io.Latent.Output("latent", tooltip="The latent to start from, at the size of the result.")
 RESULT = [
     io.Latent.Input("samples", tooltip="The sampler's result."),

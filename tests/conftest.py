@@ -1,4 +1,6 @@
+import os
 import runpy
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +11,9 @@ ROOT = Path(__file__).resolve().parent.parent
 runpy.run_path(ROOT / "scripts" / "bootstrap.py")["start"](cpu=not torch.accelerator.is_available())
 
 import judging  # noqa: E402
+from flowchef.demo.server import install, serve  # noqa: E402
 from helpers import SHARED, Studio  # noqa: E402
+from remote import Remote  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +38,16 @@ def testbed():
 def encoders():
     judging.save_all(judging.folder())
     return cache(judging.load)
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory, encoders):
+    """A real server with the pack, the demo model, the judging networks and tests/probe."""
+    base = tmp_path_factory.mktemp("a base földer")
+    install(base)
+    (base / "output").mkdir()
+    shutil.copytree(ROOT / "tests" / "probe", base / "custom_nodes" / "probe")
+    shutil.copytree(judging.folder(), base / "models" / "flowchef")
+    os.environ["FLOWCHEF_TESTS"] = str(ROOT / "tests")
+    with serve(base, "--preview-method", "latent2rgb") as server:
+        yield Remote(server)

@@ -4,12 +4,15 @@ import dataclasses
 from functools import cache, partial
 from unittest import mock
 
+import comfy.controlnet
 import comfy.ldm.wan.vae
 import comfy.ldm.wan.vae2_2
 import comfy.model_patcher
+import comfy.ops
 import comfy.sd
 import comfy.supported_models as models
 import torch
+from comfy.cldm.mmdit import ControlNet
 from comfy.ldm.chroma.model import ChromaParams
 from comfy.ldm.chroma_radiance.model import ChromaRadianceParams
 from comfy.ldm.flux.model import FluxParams
@@ -113,3 +116,12 @@ def build(demo, name):
         return [[tokens, {"pooled_output": pooled} | extras]]
 
     return Studio(dataclasses.replace(demo.rig, model=patcher, vae=vae, encode=encode))
+
+
+def control_net(model):
+    """For a model of SD3's architecture."""
+    options = model.model.model_config.unet_config | {"dtype": torch.float32}
+    network = ControlNet(num_blocks=1, operations=comfy.ops.disable_weight_init, **options)
+    network.load_state_dict(randomised(network))
+    settings = {"compression_ratio": 1, "latent_format": model.model.latent_format, "load_device": model.load_device}
+    return comfy.controlnet.ControlNet(network, **settings)

@@ -47,10 +47,13 @@ def randomised(network):
     }
 
 
-def paper(guidance, **changes):
+def paper_inputs(**changes):
     settings = {"preset": "custom", "learning_rate": 0.05, "optimizer": "Adam", "loss_scale": 1000.0, "inner_steps": 1}
-    settings |= {"last_step": 10000, "cost_space": "auto", "backpropagate": False}
-    return FlowChefPaperSettings.execute(guidance, **settings | changes)[0]
+    return settings | {"last_step": 10000, "cost_space": "auto", "backpropagate": False} | changes
+
+
+def paper(guidance, **changes):
+    return FlowChefPaperSettings.execute(guidance, **paper_inputs(**changes))[0]
 
 
 @dataclass

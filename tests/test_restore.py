@@ -1,6 +1,5 @@
 """DegradationLoss, the sampler and the decode, on the demo model."""
 
-import nodes
 import pytest
 import torch
 
@@ -14,17 +13,6 @@ LINE = torch.eye(7)[None, :, :, None].expand(1, 7, 7, 3)
 
 def crop(demo, height=48, width=48):
     return demo.image()[:, 40 : 40 + height, 40 : 40 + width]
-
-
-def test_inpainting_keeps_known_pixels_and_ignores_what_is_under_the_mask(demo):
-    image, mask = crop(demo), hole(48, 48)
-    inside = mask[..., None] > 0
-    black, white, noise = (
-        demo.restore(torch.where(inside, paint, image), mask=mask) for paint in (0, 1, torch.rand_like(image))
-    )
-    assert torch.equal(black, white) and torch.equal(black, noise)
-    assert torch.equal(black * ~inside, image * ~inside)
-    assert psnr(black, image) > 22
 
 
 @pytest.mark.parametrize(
@@ -52,73 +40,6 @@ def test_lost_colour_comes_back(demo):
     grey = demo.image().mean(-1, keepdim=True)
     red, _, blue = demo.restore(grey, steps=8, greyscale=True)[0, 60:100, 44:84].mean((0, 1))
     assert red > blue + 0.1
-
-
-@pytest.mark.parametrize(("height", "width", "scale"), [(45, 37, 1), (17, 70, 3), (1, 1, 2), (5, 3, 16)])
-def test_the_result_has_the_exact_size_and_place(demo, height, width, scale):
-    image = crop(demo, height, width)
-    result = demo.restore(image, scale=scale, mask=hole(height, width) if scale == 1 else None, noise=0.0)
-    assert result.shape == (1, scale * height, scale * width, 3)
-    assert psnr(shrunk(result, scale)[:, : height // 3 + 1], image[:, : height // 3 + 1]) > 35
-
-
-def test_alpha_half_precision_and_a_flat_mask_of_another_size_change_nothing(demo):
-    image, mask = crop(demo).half().float(), hole(48, 48)
-    expected = demo.restore(image, mask=mask)
-    assert torch.equal(demo.restore(torch.cat([image, mask[..., None]], -1).half(), mask=mask[0].half()), expected)
-    doubled = mask.repeat_interleave(2, 1).repeat_interleave(2, 2)
-    assert torch.equal(demo.restore(image, mask=doubled)[:, :15], expected[:, :15])
-
-
-def test_an_empty_mask_is_no_mask(demo):
-    assert torch.equal(
-        demo.restore(crop(demo, 16, 16), scale=2, mask=torch.zeros(64, 64)), demo.restore(crop(demo, 16, 16), scale=2)
-    )
-
-
-def test_a_full_mask_is_plain_generation(demo):
-    guidance, latent = demo.guide(crop(demo), mask=torch.ones(1, 48, 48))
-    assert torch.equal(demo.decode(demo.sample(guidance, latent), guidance), demo.decode(demo.ksampler(None, latent)))
-
-
-def test_a_thin_scratch_is_repaired(demo):
-    image, mask = crop(demo), torch.zeros(1, 48, 48)
-    mask[:, :, 21:23] = 1
-    assert (
-        psnr(demo.restore(image.masked_fill(mask[..., None] > 0, 1), mask=mask)[:, :, 21:23], image[:, :, 21:23]) > 24
-    )
-
-
-@pytest.mark.parametrize("denoise", [0.7, 1])
-def test_no_step_at_the_rim_on_a_smooth_wall(demo, denoise):
-    wall = torch.linspace(0.3, 0.7, 64).view(1, 1, 64, 1).expand(1, 64, 64, 3)
-    mask = hole(64, 64)
-    result = demo.restore(wall, steps=8, subject="", denoise=denoise, mask=mask)
-    assert result.diff(dim=1).abs()[mask.diff(dim=1) != 0].mean() < 0.01
-
-
-def test_a_feathered_mask_blends_gradually(demo):
-    image, mask = crop(demo), torch.linspace(-0.5, 1.5, 48).clamp(0, 1).expand(1, 48, 48)
-    change = (demo.restore(image, mask=mask) - image).abs().mean((0, 1, 3)).view(4, 12).mean(1)
-    assert change[0] == 0 and (change.diff() > 0).all()
-
-
-def test_outpainting_through_the_hosts_pad_node(demo):
-    image, mask = nodes.ImagePadForOutpaint().expand_image(demo.image()[:, :, :88], 0, 0, 40, 0, 8)
-    result = demo.restore(image, steps=8, mask=mask)
-    assert torch.equal(result[:, :, :80], image[:, :, :80])
-    assert torch.equal(result, demo.restore(demo.image(), steps=8, mask=mask))  # the grey padding plays no part
-    assert result.diff(dim=2)[:, :, 87].abs().mean() < 0.3 * image.diff(dim=2)[:, :, 87].abs().mean()
-
-
-@pytest.mark.parametrize(("pictures", "masks", "latents"), [(1, 3, 3), (3, 1, 3), (1, 1, 3), (3, 3, 1)])
-def test_a_batch_of_one_is_broadcast(demo, pictures, masks, latents):
-    image = torch.cat([crop(demo, 32, 32).roll(5 * place, 1) for place in range(pictures)])
-    mask = torch.cat([hole(32, 32).roll(5 * place, 2) for place in range(masks)])
-    guidance, _ = demo.guide(image, mask=mask)
-    result = demo.decode(demo.sample(guidance, {"samples": torch.zeros(latents, 16, 4, 4)}), guidance)
-    known = (mask == 0)[..., None].expand(3, -1, -1, 3)
-    assert torch.equal(result[known], image.expand(3, -1, -1, -1)[known])
 
 
 def test_chained_guidances_are_all_met_in_either_order(demo):

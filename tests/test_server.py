@@ -8,7 +8,6 @@ import aiohttp
 import pytest
 import torch
 
-from flowchef.demo.server import install, serve
 from flowchef.demo.workflow import node, restoration, save_input
 from helpers import hole, psnr, shrunk
 
@@ -41,13 +40,11 @@ PUBLIC = {
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, demo):
-    base = tmp_path_factory.mktemp("a base földer")
-    install(base)
-    save_input(base / "input" / "hole.png", demo.image().movedim(-1, 1), hole()[0])
-    save_input(base / "input" / "small.png", shrunk(demo.image(), 4).movedim(-1, 1)[..., :29, :31])
-    with serve(base, "--preview-method", "latent2rgb") as running:
-        yield running
+def server(host, demo):
+    folder = host.server.base / "input"
+    save_input(folder / "hole.png", demo.image().movedim(-1, 1), hole()[0])
+    save_input(folder / "small.png", shrunk(demo.image(), 4).movedim(-1, 1)[..., :29, :31])
+    return host.server
 
 
 def result(server, workflow):

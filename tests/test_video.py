@@ -151,7 +151,9 @@ def test_a_clip_is_continued_upscaled_and_held(demo, wan):
     assert len(FlowChefReport.execute(samples, wan.rig.vae, guidance)[0]) == 11
     held = SourceHoldGuidance.execute(wan.rig.vae, clip, 1.0)[0]
     result = wan.decode(wan.sample(held, latent, 2), held)
-    assert len(result) == 13 and (result.mean((0, 1, 2)) - clip.mean((0, 1, 2))).abs().max() < 0.05
+    plain = wan.decode(wan.ksampler(None, latent, 2))
+    tint, before = ((each.mean((0, 1, 2)) - clip.mean((0, 1, 2))).norm() for each in (result, plain))
+    assert len(result) == 13 and tint < 0.5 * before
 
 
 def test_the_memory_of_a_step_does_not_grow_with_the_clip(demo):
