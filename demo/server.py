@@ -24,7 +24,7 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 from . import HERE, MODEL, VAE
 
 PACK = "ComfyUI-FlowChef"
-PRODUCT = ["cost_functions", "host", "networks", "nodes", "steering"]
+PRODUCT = ["cost_functions", "example_workflows", "host", "networks", "nodes", "steering", "web"]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

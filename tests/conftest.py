@@ -12,7 +12,7 @@ runpy.run_path(ROOT / "scripts" / "bootstrap.py")["start"](cpu=not torch.acceler
 
 import judging  # noqa: E402
 from flowchef.demo.server import install, serve  # noqa: E402
-from helpers import SHARED, Studio  # noqa: E402
+from helpers import SHARED, Studio, example  # noqa: E402
 from remote import Remote  # noqa: E402
 
 
@@ -42,11 +42,13 @@ def encoders():
 
 @pytest.fixture(scope="session")
 def host(tmp_path_factory, encoders):
-    """A real server with the pack, the demo model, the judging networks and tests/probe."""
+    """A real server with the pack, the demo model, the judging networks, tests/probe and the manual's pack."""
     base = tmp_path_factory.mktemp("a base földer")
     install(base)
     (base / "output").mkdir()
     shutil.copytree(ROOT / "tests" / "probe", base / "custom_nodes" / "probe")
+    (base / "custom_nodes" / "symmetry").mkdir()
+    (base / "custom_nodes" / "symmetry" / "__init__.py").write_text(example("extending.md"))
     shutil.copytree(judging.folder(), base / "models" / "flowchef")
     os.environ["FLOWCHEF_TESTS"] = str(ROOT / "tests")
     with serve(base, "--preview-method", "latent2rgb") as server:

@@ -21,6 +21,11 @@ SHARED = ROOT.parent / "shared"
 LPIPS = SHARED / "data" / "weights" / "lpips_alex.safetensors"
 
 
+def example(page):
+    """The Python in a page of the manual."""
+    return (ROOT / "docs" / page).read_text("utf-8").partition("```python\n")[2].partition("```")[0]
+
+
 def psnr(a, b):
     return float(-10 * (a - b).square().mean().log10())
 

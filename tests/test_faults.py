@@ -21,7 +21,7 @@ def memory(host):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("cancel", "interrupted"), ("memory", "a memory fault"), ("code", "a code fault"), ("NaN", "gradient of .* NaN")],
+    [("cancel", "interrupted"), ("memory", "a memory fault"), ("code", "a code fault"), ("NaN", "NaN or infinite")],
 )
 def test_a_fault_at_any_step_leaves_the_host_as_it_was(host, demo, fault, message):
     guidance, latent = host.guide(demo.image(), mask=hole())

@@ -48,7 +48,7 @@ def lora(host):
 def test_another_patch_takes_effect_in_either_order(host, demo, job, lora, kind):
     inputs = {
         "LoraLoaderModelOnly": {"lora_name": lora, "strength_model": 1.0},
-        "ModelSamplingFlux": {"max_shift": 1.15, "base_shift": 0.5, "width": 1024, "height": 1024},
+        "ModelSamplingFlux": {"max_shift": 2.0, "base_shift": 0.5, "width": 1024, "height": 1024},
         "RescaleCFG": {"multiplier": 0.7},
     }.get(kind, {})
     if kind == "ModelSamplingFlux":  # it gives the model another kind of timestep
