@@ -44,17 +44,21 @@ class Server:
     def queue(self, workflow: dict[str, Any]) -> str:
         return str(json.loads(self.request("/prompt", {"prompt": workflow}))["prompt_id"])
 
-    def wait(self, job: str) -> dict[str, Tensor]:
-        """The first picture of each output node. Raises if the job failed or was cancelled."""
+    def outputs(self, job: str) -> dict[str, Any]:
+        """Waits for the job. Raises if it failed or was cancelled."""
         while not (history := json.loads(self.request(f"/history/{job}"))):
             time.sleep(0.02)
-        status, outputs = history[job]["status"], history[job]["outputs"]
+        status = history[job]["status"]
         if status["status_str"] != "success":
             event, details = status["messages"][-1]
             raise RuntimeError(f"{event}: {details.get('exception_message', '')}")
+        return dict(history[job]["outputs"])
+
+    def wait(self, job: str) -> dict[str, Tensor]:
+        """The first picture of each output node."""
         files = {
             node: self.request(f"/view?{urllib.parse.urlencode(output['images'][0])}")
-            for node, output in outputs.items()
+            for node, output in self.outputs(job).items()
         }
         return {node: pil_to_tensor(Image.open(io.BytesIO(file)))[None] for node, file in files.items()}
 

@@ -34,12 +34,12 @@ def test(python: Path, pytest_arguments: list[str]) -> None:
         shutil.copy(ROOT / "__init__.py", Path(folder, "flowchef"))
         options = ("--config-file", ROOT / "pyproject.toml", "--cache-dir", python.parent.parent / "mypy")
         run(python, "-m", "mypy", *options, "flowchef", cwd=Path(folder))
-    run(python, "-m", "pytest", *pytest_arguments, cwd=ROOT)
+    run(python, "-m", "pytest", "-m", "not browser", *pytest_arguments, cwd=ROOT)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=["test", *MODULES])
+    parser.add_argument("command", choices=["test", "browser", *MODULES])
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the command; try COMMAND --help")
     args = parser.parse_args()
     host = find_host()
@@ -48,6 +48,8 @@ def main() -> None:
     os.environ.update(COMFYUI_PATH=str(host), PYTHONPYCACHEPREFIX=str(CACHE / "bytecode"), PYTHONUTF8="1")
     if args.command == "test":
         test(python, args.arguments)
+    elif args.command == "browser":
+        run(python, "-m", "pytest", "-m", "browser", *args.arguments, cwd=ROOT)
     else:
         run(python, ROOT / "scripts" / "bootstrap.py", MODULES[args.command], *args.arguments)
 
