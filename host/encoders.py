@@ -10,7 +10,7 @@ import folder_paths
 import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import normalize
+from torchvision.transforms.functional import normalize
 
 from ..networks.dino import EARLY
 from ..networks.files import DETECTOR, SOURCES, read_network

@@ -22,7 +22,13 @@ def _alias(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.is_inference():
         return tensor
     empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    return empty.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    try:
+        return empty.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    except RuntimeError as error:  # packed weights claim a shape that their memory does not have
+        raise ValueError(
+            "Gradients cannot pass through packed weights such as GGUF. Remove the Paper settings node, or load the "
+            "model in bf16."
+        ) from error
 
 
 class _OrdinaryTensors(TorchFunctionMode):

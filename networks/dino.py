@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import normalize
+from torchvision.transforms.functional import normalize
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 PATCH, SIDE = 14, 224

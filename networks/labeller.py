@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import normalize
+from torchvision.transforms.functional import normalize
 
 from .dino import IMAGENET
 

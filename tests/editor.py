@@ -10,8 +10,8 @@ from playwright.sync_api import sync_playwright
 from flowchef.demo.server import PACK
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync"]
-# The editor asks for the Registry, the official templates and user files, which this server does not have.
-OFFLINE = re.compile(r"Failed to load resource|api\.comfy\.org|core workflow templates")
+# The editor asks for the Registry, model sizes, the official templates and user files, none of which it can get here.
+OFFLINE = re.compile(r"Failed to load resource|Content Security Policy|core workflow templates|end of JSON input")
 
 
 @contextmanager
@@ -38,12 +38,14 @@ DROP = """([name, bytes]) => {
 class Editor:
     def __init__(self, page):
         self.page, self.errors = page, []
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("console", self._note)
+        page.on("pageerror", lambda error: self._note(str(error)))
+        page.on(
+            "console", lambda message: message.type == "error" and self._note(message.text, message.location["url"])
+        )
 
-    def _note(self, message):
-        if message.type == "error" and (PACK in message.location["url"] or not OFFLINE.search(message.text)):
-            self.errors.append(message.text)
+    def _note(self, text, url=""):
+        if PACK in url or not OFFLINE.search(text):
+            self.errors.append(text)
 
     @contextmanager
     def _loading(self):
