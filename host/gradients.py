@@ -11,15 +11,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from ..steering.protocols import Codec
 
 HALO = 4  # cells round a tile that are decoded with it
 
 
-def _alias(tensor: torch.Tensor) -> torch.Tensor:
-    if not tensor.is_inference():
+def _alias(tensor: Any) -> Any:
+    """Runs for each argument of each operation, where torch's own tree_map is too slow."""
+    if type(tensor) in (list, tuple):
+        return type(tensor)(map(_alias, tensor))
+    if not (isinstance(tensor, Tensor) and tensor.is_inference()):
         return tensor
     empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     try:
@@ -35,8 +37,7 @@ class _OrdinaryTensors(TorchFunctionMode):
     """Autograd refuses to save inference tensors, so each is passed as an ordinary one on the same memory."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, _alias, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        return func(*_alias(args), **{key: _alias(value) for key, value in (kwargs or {}).items()})
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class StyleGuidance(io.ComfyNode):
                     "encoder", [EncoderSocket, io.ClipVision], tooltip="DINOv2, or a CLIP Vision model."
                 ),
                 io.Image.Input("reference", tooltip="The look to follow. A batch is averaged."),
-                *wish_inputs(0, "Where the style applies."),
+                *wish_inputs(12, "Where the style applies."),
                 EARLIER,
             ],
             [GUIDANCE],
@@ -32,7 +32,7 @@ class StyleGuidance(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, encoder: Any, reference: Tensor, **wish: Any) -> io.NodeOutput:
+    def execute(cls, encoder: Any, reference: Tensor, iterations: int = 12, **wish: Any) -> io.NodeOutput:
         network = encoder.as_kind(Dino) if isinstance(encoder, Encoder) else ready(ClipVision(encoder))
         pictures = images.to_picture(reference, "reference").to(network.patcher.load_device)
-        return io.NodeOutput(add_wish(Style.of(network, pictures), **wish))
+        return io.NodeOutput(add_wish(Style.of(network, pictures), iterations=iterations, **wish))

@@ -54,7 +54,8 @@ class Remote:
             if isinstance(value, torch.Tensor | dict):
                 tensor = value["samples"] if isinstance(value, dict) else value
                 file = hashlib.sha256(f"{tensor.shape}{tensor.dtype}".encode() + tensor.numpy().tobytes()).hexdigest()
-                torch.save(value if isinstance(value, dict) else value.clone(), self.server.base / "input" / file)
+                if not (path := self.server.base / "input" / file).exists():  # a queued prompt may be reading it
+                    torch.save(value if isinstance(value, dict) else value.clone(), path)
                 value = N.Given(file=file)[2 if isinstance(value, dict) else int("mask" in name)]
             if not isinstance(value, Link):
                 return value
