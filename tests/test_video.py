@@ -1,22 +1,25 @@
 """Clips, on Wan's classes with random weights, and on a field whose exact answer is known."""
 
+import comfy.sd
 import pytest
 import torch
 import torch.nn.functional as F
+from comfy.taesd.taehv import TAEHV
 
 import families
 from fields import run
-from flowchef.benchmarks.meters import PeakMemory
+from flowchef.benchmarks.meters import PeakMemory, metered
 from flowchef.cost_functions.colour_hold import ColourHold
 from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.operators import Degradation
 from flowchef.host import codec as host_codec
+from flowchef.host import patch
 from flowchef.nodes import FlowChefReport, SourceHoldGuidance
 from flowchef.steering.clip import Clip, Timing
 from flowchef.steering.direct import Direct
 from flowchef.steering.protocols import Run, Step
 from flowchef.steering.trajectory import Trajectory
-from helpers import hole, paper, psnr, shrunk
+from helpers import hole, paper, psnr, randomised, shrunk
 
 CPU = torch.device("cpu")
 SIGMAS = [3 * t / (1 + 2 * t) for t in torch.linspace(1, 0, 51).tolist()]
@@ -184,3 +187,13 @@ def test_what_cannot_be_done_to_a_clip_is_named(demo, wan):
     }.items():
         with pytest.raises(ValueError, match=message):
             attempt()
+
+
+@torch.inference_mode()
+def test_a_tiny_vae_stands_in_on_a_clip(demo, monkeypatch):
+    wan, tiny = families.build(demo, "Wan 2.1"), comfy.sd.VAE(sd=randomised(TAEHV(16)), dtype=torch.float32)
+    monkeypatch.setattr(patch, "find_tiny_vae", lambda *_: tiny)
+    clip = pan(demo, 35, 9, 11)
+    with metered() as cost:
+        result = wan.restore(clip, 2, scale=2, noise=0.0, video=True)
+    assert result.shape == (35, 18, 22, 3) and psnr(shrunk(result, 2), clip) > 20 and cost["calls"] == 2

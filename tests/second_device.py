@@ -1,0 +1,56 @@
+"""A stand-in for a GPU. Tensors stay on the CPU, but their memory is marked, and mixing the two kinds is noted."""
+
+import traceback
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+DEVICE = torch.device("cpu", 1)
+# What CUDA allows across devices, or uses for its shape alone.
+MAY_MIX = {"copy_", "__setitem__", "expand_as", "view_as", "reshape_as", "__set__", "_has_compatible_shallow_copy_type"}
+
+
+def is_on_it(tensor):
+    return getattr(tensor.untyped_storage(), "marked", False)
+
+
+class SecondDevice(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.faults = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, function.__name__
+        if function == torch.Tensor.device.__get__ and is_on_it(args[0]):
+            return DEVICE
+        result, leaves = function(*args, **kwargs), tree_leaves((args, kwargs))
+        tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
+        if name in ("to", "cpu", "type_as"):
+            return self._moved(result, name, leaves)
+        if name == "__getitem__" and is_on_it(args[0]):
+            tensors = tensors[:1]  # indices may be on the CPU
+        marked = any(map(is_on_it, tensors))
+        mixes = marked and any(each.ndim and not is_on_it(each) for each in tensors)
+        if (mixes and name not in MAY_MIX and name != "set_") or (marked and name in ("numpy", "__array__")):
+            places = [frame for frame in traceback.extract_stack()[:-1] if "site-packages" not in frame.filename]
+            places = [frame for frame in places if frame.name != "__torch_function__"]
+            self.faults.add(f"{name} at {places[-1].filename}:{places[-1].lineno}")
+        if kwargs.get("device") is not None:
+            marked = torch.device(kwargs["device"]) == DEVICE
+        old = [each.untyped_storage() for each in tensors]
+        for each in tree_leaves(result) if marked else ():
+            if isinstance(each, torch.Tensor) and not any(each.untyped_storage() is storage for storage in old):
+                each.untyped_storage().marked = True
+        return result
+
+    @staticmethod
+    def _moved(result, name, leaves):
+        source, *rest = leaves
+        places = [is_on_it(each) for each in rest if isinstance(each, torch.Tensor)]
+        places += [torch.device(each) == DEVICE for each in rest if isinstance(each, str | torch.device)]
+        wanted = name != "cpu" and [*places, is_on_it(source)][0]
+        if wanted != is_on_it(source) and result.untyped_storage() is source.untyped_storage():
+            result = result.clone()
+        result.untyped_storage().marked = wanted
+        return result
