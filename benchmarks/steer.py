@@ -66,7 +66,7 @@ def style(bench: Bench, args: argparse.Namespace) -> None:
         "style",
         bench.rig,
         cases,
-        [UNSTEERED, Way("FlowChef, default"), Way("FlowChef, single pass", inputs={"iterations": 0}), *published],
+        [UNSTEERED, Way("FlowChef, default"), Way("FlowChef, no iterations", inputs={"iterations": 0}), *published],
         args,
     )
 
