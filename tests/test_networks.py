@@ -7,7 +7,7 @@ import runpy
 import shutil
 
 import folder_paths
-import kornia
+import kornia.models.yunet
 import onnx
 import onnxruntime
 import pytest
@@ -24,6 +24,13 @@ from flowchef.networks.onnx_graph import OnnxGraph
 from flowchef.networks.yunet import YuNet
 from flowchef.nodes import ClassifierGuidance, FlowChefEncoderLoader, StyleGuidance
 from judging import SFACE, YUNET, needs_faces
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """With random weights."""
+    torch.save(kornia.models.yunet.YuNet("test", pretrained=False).state_dict(), tmp_path / "random.pth")
+    return tmp_path / "random.pth"
 
 
 @pytest.fixture
@@ -85,7 +92,7 @@ def test_a_name_that_is_not_in_the_folders_says_where_to_get_the_file(extra, nam
         judging.load(name)
 
 
-def test_unusable_files_are_named(extra, tmp_path):
+def test_unusable_files_are_named(extra, tmp_path, detector):
     save_file({"weight": torch.ones(1)}, extra / "lora.safetensors")
     (extra / "pointer.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     shutil.copytree(judging.folder() / "classifier", extra / "pickled", ignore=shutil.ignore_patterns("*.safetensors"))
@@ -96,7 +103,7 @@ def test_unusable_files_are_named(extra, tmp_path):
     with pytest.raises(ValueError, match=r"yunet_final\.pth is not beside it"):
         read_network(onnx_files.sface(tmp_path / "alone.onnx"), None)
     with pytest.raises(ValueError, match=r"inputs of \[3, 640, 640\]"):
-        read_network(onnx_files.arcface(tmp_path / "detector.onnx", 640), YUNET)
+        read_network(onnx_files.arcface(tmp_path / "detector.onnx", 640), detector)
 
 
 def test_a_detector_file_cannot_run_code(tmp_path):
@@ -113,10 +120,10 @@ def test_a_detector_file_cannot_run_code(tmp_path):
 @pytest.mark.parametrize(
     "name", ["arcface.onnx", "dino/model.safetensors", pytest.param(YUNET.name, marks=needs_faces)]
 )
-def test_truncated_and_altered_files_load_or_are_named(encoders, tmp_path, name):
+def test_truncated_and_altered_files_load_or_are_named(encoders, tmp_path, detector, name):
     whole, dice, refused = (judging.folder() / name).read_bytes(), random.Random(0), 0
     path = tmp_path / name.rpartition("/")[2]
-    files = (judging.folder() / "arcface.onnx", path) if name == YUNET.name else (path, YUNET)
+    files = (judging.folder() / "arcface.onnx", path) if name == YUNET.name else (path, detector)
     for turn in range(60):
         data = bytearray(whole[: dice.randrange(len(whole))] if turn % 3 == 0 else whole)
         for _ in range(turn % 3 * 2):
