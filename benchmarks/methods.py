@@ -115,7 +115,7 @@ def ours(job: Job, steps: int, _: None) -> Any:
 
 def published(backpropagate: bool) -> Callable[[Job, int, float], Any]:
     def run(job: Job, steps: int, rate: float) -> Any:
-        scale = 1e-3 if job.observation.operator.is_identity else 1e3  # Table 7
+        scale = 1e-3 if job.observation.operators[0].is_identity else 1e3  # Table 7
         (guidance,) = FlowChefPaperSettings.execute(
             job.guidance, "custom", rate, "Adam", scale, 1, steps, "auto", backpropagate
         ).args
@@ -130,16 +130,18 @@ def stock_mask(job: Job, steps: int, setting: dict[str, float]) -> Any:
 
 def flowdps(job: Job, steps: int, rate: float) -> Any:
     codec, seen = job.codec(), job.observation.to(job.rig.model.load_device)
-    blank = F.interpolate(torch.zeros_like(seen.values), scale_factor=seen.operator.scale)
-    adjoint = torch.func.vjp(seen.operator, blank)[1]
+    blank = F.interpolate(torch.zeros_like(seen.values), scale_factor=seen.operators[0].scale)
+    adjoint = torch.func.vjp(seen.degraded, blank)[1]
 
     def step(denoise: Denoise, x: Tensor, level: float, next_level: float) -> Tensor:
         estimate = fitted = denoise(x, level)
         for _ in range(3):
             with torch.enable_grad():
                 fitted = fitted.detach().requires_grad_()
-                residual = 2 * seen.known * (seen.values - seen.operator(codec.decode(fitted)))
-                distance = (seen.operator.scale**2 * adjoint(residual)[0]).norm()  # the pseudo-inverse, for a downscale
+                residual = 2 * seen.known * (seen.values - seen.degraded(codec.decode(fitted)))
+                distance = (
+                    seen.operators[0].scale ** 2 * adjoint(residual)[0]
+                ).norm()  # the pseudo-inverse, for a downscale
                 fitted = fitted.detach() - rate * torch.autograd.grad(distance, fitted)[0]
         noise = math.sqrt(next_level) * (x - (1 - level) * estimate) / level + math.sqrt(
             1 - next_level

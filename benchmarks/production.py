@@ -24,7 +24,12 @@ from torch.utils.flop_counter import flop_registry
 from ..cost_functions.inpainting import Inpainting
 from ..cost_functions.observation import Observation
 from ..cost_functions.operators import Degradation, gaussian_kernel
-from ..cost_functions.restoration import Restoration
+from ..cost_functions.restore.diagnosis import Diagnosis
+from ..cost_functions.restore.guess import first_guess
+from ..cost_functions.restore.noise import Noise
+from ..cost_functions.restore.repair import Repair
+from ..cost_functions.restore.restoration import Restoration
+from ..cost_functions.restore.wiener import Powers
 from ..host.codec import VaeCodec
 from ..host.guidance import Canvas
 from ..host.stand_in import StandInCodec
@@ -107,14 +112,15 @@ def _model_call() -> Roofline:
 
 
 def _goal(operator: Degradation, hole: int) -> Inpainting | Restoration:
+    """A picture is measured on the CPU, so that is left out."""
     values = torch.empty(1, 3, SIDE // operator.scale, SIDE // operator.scale, device=META)
-    observation, span = (
-        Observation(operator, values, values[:, :1], hole > 0),
-        ((SIDE - hole) // 2, (SIDE + hole) // 2 - 1),
-    )
-    return (
-        Inpainting(observation, [(span, span)]) if hole else Restoration.of(observation, torch.ones(1, 1, 1, 1), META)
-    )
+    observation = Observation([operator], values, values[:, :1], hole > 0)
+    if hole:
+        span = (SIDE - hole) // 2, (SIDE + hole) // 2 - 1
+        return Inpainting(observation, [(span, span)])
+    noise, powers = Noise.white(0.01, 3), Powers(torch.ones(3, 1, 1), torch.ones(3, 64, 33))
+    guess = first_guess(operator, noise, powers, values)
+    return Restoration(observation, [Repair(Diagnosis(operator, 0, noise, 1, False, ""), powers)], guess)
 
 
 def _steer(operator: Degradation, hole: int, vae: comfy.sd.VAE, steps: int) -> None:

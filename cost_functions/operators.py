@@ -15,6 +15,10 @@ def luma(picture: Tensor) -> Tensor:
     return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
+def chroma(picture: Tensor) -> Tensor:
+    return picture - luma(picture)
+
+
 def to_opponent(picture: Tensor) -> Tensor:
     """Brightness and two colour differences, each scaled so that white noise in RGB keeps its size."""
     if picture.shape[1] == 1:
@@ -72,6 +76,12 @@ class Degradation:
         return self.scale == 1 and self.kernel is None and not self.greyscale
 
     @property
+    def reach(self) -> tuple[int, int]:
+        """The kernel's height and width, in pixels of the degraded picture."""
+        tall, wide = (0, 0) if self.kernel is None else self.kernel.shape
+        return math.ceil(tall / self.scale), math.ceil(wide / self.scale)
+
+    @property
     def resolution(self) -> float:
         """About the size, in pixels, of the finest detail that survives."""
         if self.kernel is None:
@@ -80,7 +90,7 @@ class Degradation:
         for line in (self.kernel.sum(0), self.kernel.sum(1)):
             place = torch.arange(len(line))
             variance += float(line @ (place - line @ place.float()) ** 2) / 2
-        return math.sqrt(self.scale**2 + 4 * variance)
+        return math.sqrt(self.scale**2 + 4 * max(0, variance))
 
     def to(self, device: torch.device) -> "Degradation":
         return self if self.kernel is None else replace(self, kernel=self.kernel.to(device))

@@ -4,8 +4,9 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.degradation import undo
 from ..cost_functions.operators import Degradation, blur_kernel
+from ..cost_functions.restore.diagnosis import Hints
+from ..cost_functions.restore.undo import undo
 from ..host import images
 from ..host.chain import Socket, chain
 from ..host.codec import timing_of
@@ -20,7 +21,7 @@ class DegradationLoss(io.ComfyNode):
         return schema(
             cls,
             "Restore: inpaint, upscale, deblur (FlowChef)",
-            "Say what happened to a picture, in any combination, and the model undoes it.",
+            "Fills holes, enlarges, colourises, and removes the blur and noise that it measures.",
             [
                 MODEL_VAE,
                 io.Image.Input("image", tooltip="The picture as you have it."),
@@ -28,10 +29,10 @@ class DegradationLoss(io.ComfyNode):
                 io.Float.Input(
                     "blur_sigma",
                     default=0.0,
-                    min=0.0,
+                    min=-1.0,
                     max=64.0,
                     step=0.1,
-                    tooltip="The Gaussian blur to remove, in pixels of the result.",
+                    tooltip="-1 measures the blur: soft focus, missed focus or shake. Or a Gaussian's, in pixels.",
                 ),
                 io.Boolean.Input(
                     "greyscale", default=False, tooltip="The colour was lost: keep the brightness and invent colours."
@@ -64,6 +65,12 @@ class DegradationLoss(io.ComfyNode):
                     optional=True,
                     tooltip="New frames that continue the clip.",
                 ),
+                io.Mask.Input(
+                    "where", optional=True, tooltip="Restore only the white part, and keep the rest as it is."
+                ),
+                io.Image.Input(
+                    "colours", optional=True, tooltip="To colourise: the picture with dabs of colour painted on it."
+                ),
             ],
             [GUIDANCE, LATENT],
             aliases=[
@@ -95,24 +102,34 @@ class DegradationLoss(io.ComfyNode):
         guidance: Socket | None = None,
         video: bool = False,
         add_frames: int = 0,
+        where: Tensor | None = None,
+        colours: Tensor | None = None,
     ) -> io.NodeOutput:
-        images.check_size(images.count(image, mask) + add_frames, scale * image.shape[1], scale * image.shape[2])
+        most = max(images.count(image, mask), images.count(image if colours is None else colours, where))
+        images.check_size(most + add_frames, scale * image.shape[1], scale * image.shape[2])
         path = None if kernel is None else images.to_kernel(kernel)
         picture = images.to_picture(image)
-        free = images.to_mask(mask, picture.shape[-2:])
-        known = torch.ones_like(picture[:1, :1]) if free is None else 1 - free
-        count = images.common_batch(image=len(picture), mask=len(known))
-        picture, known = picture.expand(count, -1, -1, -1), known.expand(count, -1, -1, -1)
+        size = picture.shape[-2:]
+        free = images.to_mask(mask, size)
+        given = {"image": picture, "mask": torch.ones_like(picture[:1, :1]) if free is None else 1 - free}
+        if (region := images.to_mask(where, size, "where")) is not None:
+            given["where"] = region
+        if colours is not None:
+            given["colours"] = images.to_painting(colours, size)
+        count = images.common_batch(**{name: len(each) for name, each in given.items()})
         timing = timing_of(vae, count + add_frames) if video or add_frames else STILL
+        given = {name: each.expand(count, -1, -1, -1) for name, each in given.items()}
         if add_frames:
-            picture, known = (F.pad(part, (0, 0, 0, 0, 0, 0, 0, add_frames)) for part in (picture, known))
-        operator = Degradation(scale, blur_kernel(blur_sigma, path), greyscale)
-        if operator.is_identity and noise <= 0 and known.min() == 1:
+            given = {name: F.pad(each, (0, 0, 0, 0, 0, 0, 0, add_frames)) for name, each in given.items()}
+        operator = Degradation(scale, blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
+        hints, known = Hints(operator, None if noise < 0 else noise, blur_sigma < 0), given["mask"]
+        if hints.is_empty and known.min() == 1:
             raise ValueError(
-                "There is nothing to restore. Paint a mask, or set scale, blur_sigma, greyscale, noise or a kernel."
+                "There is nothing to restore. Paint a mask, set blur_sigma to -1 to have blur and noise measured, "
+                "or set scale or greyscale."
             )
         is_clip = timing.frames > 1
-        goal = undo(operator, picture, known, None if noise < 0 else noise, vae.device, is_clip)
+        goal = undo(hints, given["image"], known, vae.device, is_clip, given.get("where"), given.get("colours"))
         canvas, strength = Canvas.of(vae, goal.guess, timing), strength if known.any() else 0
         target = Target(Clip(goal, timing, vae.device) if is_clip else goal, strength, vae, canvas, len(canvas.samples))
         return io.NodeOutput(chain(guidance, target), {"samples": canvas.samples})

@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import torch
 
-from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.operators import Degradation
+from flowchef.cost_functions.restore.diagnosis import Hints
+from flowchef.cost_functions.restore.undo import undo
 from flowchef.steering.protocols import Run
 
 SIGMAS = [3 * t / (1 + 2 * t) for t in torch.linspace(1, 0, 9).tolist()]
@@ -53,7 +54,7 @@ class Prompted:
 
 def cost(picture, known=None, operator=None):
     known = torch.ones_like(picture[:, :1]) if known is None else known
-    goal = undo(operator or Degradation(), picture, known, 0.0, picture.device)
+    goal = undo(Hints(operator or Degradation(), 0.0), picture, known, picture.device)
     return goal.start(RUN, goal.guess)
 
 

@@ -34,6 +34,10 @@ def shrunk(image, scale):
     return torch.nn.functional.avg_pool2d(image.movedim(-1, 1), scale).movedim(1, -1)
 
 
+def as_kernel(values):
+    return torch.as_tensor(values / values.max()).float()[None, :, :, None].expand(-1, -1, -1, 3)
+
+
 def hole(height=128, width=128):
     """A box off the latent grid."""
     mask = torch.zeros(1, height, width)

@@ -56,7 +56,7 @@ class Remote:
                 file = hashlib.sha256(f"{tensor.shape}{tensor.dtype}".encode() + tensor.numpy().tobytes()).hexdigest()
                 if not (path := self.server.base / "input" / file).exists():  # a queued prompt may be reading it
                     torch.save(value if isinstance(value, dict) else value.clone(), path)
-                value = N.Given(file=file)[2 if isinstance(value, dict) else int("mask" in name)]
+                value = N.Given(file=file)[2 if isinstance(value, dict) else int("mask" in name or name == "where")]
             if not isinstance(value, Link):
                 return value
             entry = node(value.kind, **{key: add(key, each) for key, each in value.inputs.items()})

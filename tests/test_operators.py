@@ -5,9 +5,13 @@ import torch
 from scipy import ndimage
 
 from fields import RUN, Pixels
-from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.fill import fill
 from flowchef.cost_functions.operators import Degradation, blur_kernel, from_opponent, gaussian_kernel, to_opponent
+from flowchef.cost_functions.restore.diagnosis import Diagnosis, Hints
+from flowchef.cost_functions.restore.lens import Lens
+from flowchef.cost_functions.restore.noise import LEAST, Noise
+from flowchef.cost_functions.restore.repair import Repair
+from flowchef.cost_functions.restore.undo import undo
 from flowchef.steering.protocols import Step
 from helpers import psnr
 
@@ -31,11 +35,16 @@ def scene():
     return 0.25 + 0.4 * coarse + 0.1 * torch.rand(2, 3, 48, 54)
 
 
-def goal_for(operator, picture, masked):
-    observed = operator(picture).expand(-1, 3, -1, -1)
+def damaged(operator, picture, masked):
+    observed = operator(picture)
     known = torch.ones_like(observed[:, :1])
     known[..., 5:11, 3:12] = 0 if masked else 1
-    return undo(operator, observed * known, known, 0.0, picture.device)
+    return observed * known, known
+
+
+def goal_for(operator, picture, masked):
+    observed, known = damaged(operator, picture, masked)
+    return undo(Hints(operator, 0.0), observed.expand(-1, 3, -1, -1), known, picture.device)
 
 
 @every_operator
@@ -64,11 +73,16 @@ def test_the_solvers_spectrum_is_the_adjoint(operator):
 @every_operator
 @with_and_without_mask
 def test_the_solve_fits_the_observation(operator, masked):
-    truth = scene()
-    goal, other = goal_for(operator, truth, masked), truth.lerp(scene(), 0.5)
-    known = goal.observation.known
-    assert psnr(known * operator(goal.finish(other)), known * operator(truth)) > 45
-    assert psnr(goal.finish(truth), truth) > 40
+    truth = scene()[:1]
+    observed, known = damaged(operator, truth, masked)
+    diagnosis, values = (
+        Diagnosis(operator, 0, Noise.white(LEAST, observed.shape[1]), 1, False, ""),
+        fill(observed, known),
+    )
+    repair, guess = Repair.of(diagnosis, truth, values, known, None, None, truth.device)
+    lens, other = Lens(repair, guess.expand_as(truth), known, masked), truth.lerp(scene()[:1], 0.5)
+    assert psnr(known * operator(guess + other - lens(other)), known * operator(truth)) > 45
+    assert psnr(guess, lens(truth)) > 40
 
 
 @every_operator

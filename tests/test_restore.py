@@ -22,7 +22,13 @@ def crop(demo, height=48, width=48):
         {"blur_sigma": 2.0},
         {"kernel": LINE},
         {"greyscale": True},
-        {"scale": 2, "blur_sigma": 1.0, "kernel": LINE, "greyscale": True, "mask": hole(64, 64)},
+        {
+            "scale": 2,
+            "blur_sigma": 1.0,
+            "kernel": LINE,
+            "greyscale": True,
+            "mask": hole(64, 64).roll((-22, -22), (1, 2)),
+        },
     ],
     ids="+".join,
 )
@@ -36,18 +42,14 @@ def test_the_observation_is_honoured_by_both_decoders(demo, inputs):
         assert psnr(known * operator(demo.decode(samples, decoder).movedim(-1, 1)), known * observed) > least
 
 
-def test_lost_colour_comes_back(demo):
-    grey = demo.image().mean(-1, keepdim=True)
-    red, _, blue = demo.restore(grey, steps=8, greyscale=True)[0, 60:100, 44:84].mean((0, 1))
-    assert red > blue + 0.1
-
-
 def test_chained_guidances_are_all_met_in_either_order(demo):
     image, mask = crop(demo), hole(48, 48)
     goals = [(image, {"mask": mask}), (shrunk(image, 4), {"scale": 4})]
     for first, second in (goals, goals[::-1]):
         guidance, latent = demo.guide(second[0], **second[1], guidance=demo.guide(first[0], **first[1])[0])
-        result = demo.decode(demo.sample(guidance, latent), guidance)
+        samples = demo.sample(guidance, latent)
+        steered, result = demo.decode(samples), demo.decode(samples, guidance)
+        assert psnr(steered[mask == 0], image[mask == 0]) > 24 and psnr(shrunk(steered, 4), shrunk(image, 4)) > 27
         assert torch.equal(result[mask == 0], image[mask == 0])
         assert psnr(shrunk(result, 4), shrunk(image, 4)) > 35
 

@@ -15,7 +15,7 @@ WISH = "strength iterations start_percent end_percent mask"
 # Ids, widget order and outputs, as saved workflows and API clients rely on them. Append only.
 PUBLIC = {
     "DegradationLoss": (
-        "vae image scale blur_sigma greyscale strength noise mask kernel guidance video add_frames",
+        "vae image scale blur_sigma greyscale strength noise mask kernel guidance video add_frames where colours",
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "MaskedEditGuidance": (

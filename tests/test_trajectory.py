@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from fields import RUN, SIGMAS, cost, euler, field, run
-from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.operators import Degradation, gaussian_kernel
+from flowchef.cost_functions.restore.diagnosis import Hints
+from flowchef.cost_functions.restore.undo import undo
 from flowchef.steering.direct import Direct
 from flowchef.steering.goal import share
 from flowchef.steering.protocols import Move
@@ -109,7 +110,7 @@ def test_strength_is_the_share_of_the_way_at_any_step_count(steps, strength):
 def test_a_run_reads_nothing_back_from_the_device(operator, monkeypatch):
     """A meta tensor has no values, so any .item(), branch on data or copy to the CPU raises."""
     monkeypatch.setattr(type(RUN), "fresh_noise", lambda _, like, *__: torch.randn_like(like))  # no meta generator
-    goal = undo(operator, torch.rand(SHAPE), left_half(), None, torch.device("cpu"))
+    goal = undo(Hints(operator), torch.rand(SHAPE), left_half(), torch.device("cpu"))
     latent = goal.guess.to("meta")
     method = Direct([(goal.start(RUN, latent), 1)], RUN)
     assert run(Trajectory(method, RUN), field(), torch.empty_like(latent)).is_meta

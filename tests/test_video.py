@@ -10,8 +10,9 @@ import families
 from fields import run
 from flowchef.benchmarks.meters import PeakMemory, metered
 from flowchef.cost_functions.colour_hold import ColourHold
-from flowchef.cost_functions.degradation import undo
 from flowchef.cost_functions.operators import Degradation
+from flowchef.cost_functions.restore.diagnosis import Hints
+from flowchef.cost_functions.restore.undo import undo
 from flowchef.host import codec as host_codec
 from flowchef.host import patch
 from flowchef.nodes import FlowChefReport, SourceHoldGuidance
@@ -69,7 +70,7 @@ def still_scene(x, s, variance=0.04):
 
 def steer_field(frames, known, operator):
     timing = Timing(len(frames), 4)
-    whole, codec = undo(operator, frames, known, 0.0, CPU, video=True), Frames(timing)
+    whole, codec = undo(Hints(operator, 0.0), frames, known, CPU, video=True), Frames(timing)
     goal, settings, latent = Clip(whole, timing, CPU), Run(codec, SIGMAS), codec.encode(whole.guess)
     trajectory = Trajectory(Direct([(goal.start(settings, latent), 1)], settings), settings)
     return goal.finish(codec.decode(run(trajectory, still_scene, torch.randn_like(latent), SIGMAS)))

@@ -1,0 +1,141 @@
+"""What really happened to a picture. What the user states is a hint, which the picture must support."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..fill import fill
+from ..operators import Degradation, luma, to_opponent
+from ..resample import centred, shrink_to
+from .focus import Focus
+from .grain import measure_noise
+from .jpeg import find_jpeg
+from .noise import LEAST, Noise
+from .regions import core, within_borders
+from .spectra import patches
+from .wiener import Powers, Wiener
+
+FAINT = 0.01  # noise under this is not worth removing from a sharp picture
+MASKED = 0.35  # nor is noise under this share of the picture's own texture
+MOST_STATED = 1.2  # times the noise that is measured
+CORE = 0.45  # the share of a painted region that is taken to be inside its object
+MIRRORED = 0.04  # the doubt of an enlarged picture, whose highest frequencies are mirror images of lower ones
+
+
+@dataclass(frozen=True)
+class Hints:
+    operator: Degradation
+    noise: float | None = None
+    """None measures it."""
+    measure_blur: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self.operator.is_identity and not self.noise and not self.measure_blur
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    operator: Degradation
+    doubt: float
+    """The variance of the error in its transfer function, where that is near 0."""
+    noise: Noise
+    colourful: float
+    """0 for a black-and-white or tinted picture, which must be given no colour, and 1 for one in colour."""
+    is_sound: bool
+    """Whether there is nothing to undo."""
+    text: str
+
+
+def diagnose(hints: Hints, picture: Tensor, known: Tensor, where: Tensor | None) -> Diagnosis:
+    """Of one picture, whose unknown pixels are filled smoothly."""
+    jpeg = find_jpeg(picture)
+    noise = measure_noise(picture, known, jpeg, Degradation())
+    frame = within_borders(picture)
+    part = (picture[frame], known[frame]) if where is None else _core(picture, known, where)
+    kernel, doubt, text = _blur(hints, *part, noise)
+    operator = replace(hints.operator, kernel=kernel)
+    if kernel is not None:
+        noise = measure_noise(picture, known, jpeg, operator)
+    text += "Its" if text else "Your input's"
+    text += f" noise is {255 * noise.level:.1f} of 255 levels ({_kind(noise)})."
+    if hints.noise is not None:
+        # A deblurring that trusted noisy pixels would magnify their noise.
+        level = min(max(hints.noise, LEAST if kernel is None else noise.level), MOST_STATED * noise.level)
+        text += f" So noise was taken as {level:.3f}, not {hints.noise:.3f}." * (abs(level - hints.noise) > 0.005)
+        noise = noise.scaled(level)
+    is_sound = operator.is_identity and not jpeg and noise.level < max(FAINT, MASKED * _texture(picture))
+    text += " It was left as it is." * is_sound
+    return Diagnosis(operator, doubt, noise, _colourful(picture, known), is_sound, text)
+
+
+def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[Tensor | None, float, str]:
+    """The kernel, the doubt about it, and a sentence."""
+
+    def doubt(misfit: float) -> float:
+        return 0.03 * max(0, misfit - 0.1)
+
+    stated, scale = hints.operator.kernel, hints.operator.scale
+    if stated is None and not hints.measure_blur:
+        return None, 0, ""
+    if (focus := Focus.of(picture, known, noise)) is None:
+        return None, 0, "Your input is too small to show a blur. "
+    if stated is not None and (misfit := focus.misfit_of(stated, scale)) is not None:
+        kernel = _right_way_up(replace(hints.operator, greyscale=False), stated, picture, known, noise)
+        turned = ", turned by 180 degrees" * (kernel is not stated)
+        return kernel, doubt(misfit), f"Your input has the blur that you stated{turned}. "
+    start = "Your input " if stated is None else "Your input does not have the blur that you stated. It "
+    if focus.blur is None:
+        return None, 0, f"{start}is sharp. "
+    found = focus.blur.times(scale)
+    return found.kernel(), MIRRORED if found.coarseness else doubt(focus.best.misfit), f"{start}has {found}. "
+
+
+def _right_way_up(operator: Degradation, kernel: Tensor, picture: Tensor, known: Tensor, noise: Noise) -> Tensor:
+    """A spectrum cannot tell a kernel from its half turn. The wrong one leaves echoes of each edge."""
+    turned = kernel.flip(0, 1)
+    if (kernel - turned).norm() < 0.3 * kernel.norm():
+        return kernel
+    size = [min(side, 256 + 2 * reach) for side, reach in zip(picture.shape[-2:], operator.reach, strict=True)]
+    part = centred(picture, size)
+    powers = Powers.of(operator, part, centred(known, size), noise, 0)
+
+    def clutter(each: Tensor) -> Tensor:
+        restored = Wiener(replace(operator, kernel=each), size, powers)(part)
+        return restored.diff(dim=2).abs().sqrt().mean() + restored.diff(dim=3).abs().sqrt().mean()
+
+    return turned if clutter(turned) < 0.99 * clutter(kernel) else kernel
+
+
+def _kind(noise: Noise) -> str:
+    if noise.jpeg:
+        return f"a JPEG of quality {noise.jpeg.quality}" + ", resized since" * (abs(noise.jpeg.zoom - 1) > 0.02)
+    return "hardly any" if noise.level < FAINT / 2 else "coarse grain" if noise.is_coarse else "fine grain"
+
+
+def _core(picture: Tensor, known: Tensor, where: Tensor) -> tuple[Tensor, Tensor]:
+    """The middle of a painted region. Its rim is likely to stray onto sharp surroundings."""
+    inside = core(where, CORE)
+    rows, columns = (inside[0, 0].any(axis).nonzero().flatten().tolist() for axis in (1, 0))
+    box = ..., slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    return fill(picture[box], inside[box]), (known * inside)[box]
+
+
+def _texture(picture: Tensor) -> float:
+    """The RMS of fine detail in a typical place."""
+    if min(picture.shape[-2:]) < 4:
+        return 0.0
+    return float(patches(picture, 4, 4000).var((2, 3)).mean(0).median().sqrt())
+
+
+def _colourful(picture: Tensor, known: Tensor) -> float:
+    """From how much colour the brightness does not explain, as it explains a sepia print's."""
+    if picture.shape[1] == 1:
+        return 1.0
+    small, weight = (shrink_to(each, min(64, max(picture.shape[-2:]) / 4)) for each in (picture, known))
+    weight = weight.flatten()[:, None].double() + 1e-6
+    tones = weight * luma(small).flatten()[:, None] ** torch.arange(4)
+    colours = weight * to_opponent(small)[0, 1:].flatten(1).T
+    rest = colours - tones @ (torch.linalg.pinv(tones) @ colours)
+    return min(1.0, max(0.0, (255 * float(rest.norm() / weight.norm()) - 1.5) / 3))
