@@ -7,11 +7,12 @@ import comfy.utils
 import torch
 
 from ..scripts.bootstrap import ROOT
-from . import edit, hold, identity, interfaces, production, restore, rig, samplers, steer
+from . import edit, hold, identity, interfaces, photographs, production, real, restore, rig, samplers, steer
 from .metrics import Lpips
 from .trials import Bench
 
 SUITES = {"restore": restore.run, "samplers": samplers.run, "interfaces": interfaces.run, "production": production.run}
+SUITES |= {"photographs": photographs.run, "real": real.pictures, "node-seconds": real.seconds}
 SUITES |= {"edit": edit.run, "hold": hold.run, "faces": identity.faces, "objects": identity.objects}
 SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
 
@@ -29,6 +30,7 @@ def main() -> None:
     parser.add_argument("--resume", action="store_true", help="keep rivals' runs in the output folder, and reuse them")
     rig.add_arguments(parser)
     restore.add_arguments(parser)
+    photographs.add_arguments(parser)
     args = parser.parse_args()
     comfy.utils.set_progress_bar_enabled(False)
     # Not inference mode: rivals then get plain autograd, at its full speed.

@@ -68,7 +68,7 @@ def load(args: argparse.Namespace) -> Rig:
     if args.pack:
         folder = Path(args.pack[0]).resolve()
         nodes = load_pack("model_pack", folder).NODE_CLASS_MAPPINGS
-        name, (model, vae), prompt_node = folder.name, call(nodes[args.pack[1]]), nodes[args.pack[2]]
+        name, (model, vae), prompt_node = args.pack[1], call(nodes[args.pack[1]]), nodes[args.pack[2]]
     else:
         name, model = args.model.stem, comfy.sd.load_diffusion_model(str(args.model))
         vae = comfy.sd.VAE(sd=comfy.utils.load_torch_file(str(args.vae), safe_load=True))

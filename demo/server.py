@@ -59,6 +59,7 @@ class Server:
         files = {
             node: self.request(f"/view?{urllib.parse.urlencode(output['images'][0])}")
             for node, output in self.outputs(job).items()
+            if "images" in output
         }
         return {node: pil_to_tensor(Image.open(io.BytesIO(file)))[None] for node, file in files.items()}
 
