@@ -8,7 +8,7 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ..cost_functions.drift import warped
+from ..cost_functions.hold.drift import warped
 from ..cost_functions.resample import blur
 from ..host.codec import encode_stills
 from .rig import Rig
@@ -48,9 +48,9 @@ class DriftingEdit:
         wanted, model = rig.model.model.process_latent_in(encode_stills(rig.vae, drifted)), rig.model.clone()
 
         def towards_the_edit(args: dict[str, Any]) -> Tensor:
-            level = float(args["sigma"][0])
+            sigma = float(args["sigma"][0])
             return args["denoised"].lerp(
-                wanted.to(args["denoised"]), level**2 / (level**2 + (1 - level) ** 2 * FREEDOM)
+                wanted.to(args["denoised"]), sigma**2 / (sigma**2 + (1 - sigma) ** 2 * FREEDOM)
             )
 
         model.set_model_sampler_post_cfg_function(towards_the_edit)

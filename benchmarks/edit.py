@@ -12,14 +12,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..cost_functions.edit_kinds import KINDS
+from ..cost_functions.published import Published
 from ..cost_functions.resample import blur, resize
 from ..demo.sheet import contact_sheet
 from ..host.guidance import Guidance
 from ..host.images import to_image, to_picture
-from ..nodes import FlowChefDecode, FlowChefPaperSettings, MaskedEditGuidance
-from ..steering.protocols import Flow, Question
-from ..steering.recipe import FLUX, INSTAFLOW
+from ..nodes import FlowChefDecode, MaskedEditGuidance
+from ..steering.published.flowchef import PaperSettings
+from ..steering.published.presets import FLUX, INSTAFLOW, PRESETS, TABLE_8
+from ..steering.run import Denoiser
 from . import judges, report
 from .meters import metered
 from .methods import Job, ours
@@ -37,9 +38,9 @@ def _job(rig: Rig, picture: Picture, wanted: str, mask: Tensor | None, seed: int
 
 
 def _with_region(guidance: Guidance, **changes: Any) -> Guidance:
-    target: Any = guidance.targets[0]
-    goal = replace(target.goal, regions=(replace(target.goal.regions[0], **changes),))
-    return Guidance((replace(target, goal=goal),))
+    link: Any = guidance.links[0]
+    goal = replace(link.goal, regions=(replace(link.goal.regions[0], **changes),))
+    return Guidance((replace(link, goal=goal),))
 
 
 def flowchef(cfg: float, structure: float, job: Job) -> Any:
@@ -50,34 +51,30 @@ def flowchef(cfg: float, structure: float, job: Job) -> Any:
 
 def algorithm_3(preset: str, rate: float, gain: float, full_source: float, job: Job) -> Any:
     """`rate` multiplies Table 8's."""
-    kind = KINDS["change object"]
-    column = kind.columns[preset]
-    recipe = replace(column.recipe, learning_rate=rate * column.recipe.learning_rate)
-    kind = replace(
-        kind, columns=kind.columns | {preset: replace(column, recipe=recipe, gain=gain, full_source=full_source)}
-    )
-    (guidance,) = FlowChefPaperSettings.execute(
-        _with_region(job.guidance, kind=kind), preset, 0, "SGD", 0, 1, 99, "auto", False
-    ).args
+    row = TABLE_8["change object"]
+    recipe = replace(row[preset].recipe, learning_rate=rate * row[preset].recipe.learning_rate)
+    row = row | {preset: replace(row[preset], recipe=recipe, gain=gain, full_source=full_source)}
+    settings = PaperSettings(PRESETS[preset], preset=preset, edits={"change object": row})
+    guidance = replace(job.guidance, published=Published(settings))
     return ours(replace(job, guidance=guidance), 30, None)
 
 
 def flowedit(cfg: float, job: Job) -> Any:
     """The last 24 of 28 steps, confined to the mask. As published, the target has a higher CFG than the source."""
-    goal: Any = job.guidance.targets[0].goal
+    goal: Any = job.guidance.links[0].goal
     y, region = job.codec().from_samples(job.latent["samples"].to(job.rig.model.load_device)), goal.regions[0]
     mask, change = job.codec().cells(region.mask.to(y.device)), torch.zeros_like(y)
-    levels = comfy.samplers.calculate_sigmas(job.rig.model.get_model_object("model_sampling"), "simple", 28)[4:]
+    sigmas = comfy.samplers.calculate_sigmas(job.rig.model.get_model_object("model_sampling"), "simple", 28)[4:]
 
-    def steps(flow: Flow, guider: Any) -> Tensor:
+    def steps(denoiser: Denoiser, guider: Any) -> Tensor:
         nonlocal change
-        for level, next_level in pairwise(levels.tolist()):
-            twin = y.lerp(torch.randn_like(y), level)
+        for sigma, next_sigma in pairwise(sigmas.tolist()):
+            twin = y.lerp(torch.randn_like(y), sigma)
             guider.set_cfg(cfg)
-            wanted = flow.at(level)(twin + change)
+            wanted = denoiser.at(sigma)(twin + change)
             guider.set_cfg(job.rig.cfg)
-            (present,) = flow.at(level).ask(Question(twin, region.source))
-            change = change.lerp(mask * (wanted - present), 1 - next_level / level)
+            (present,) = denoiser.at(sigma).ask((twin, region.source))
+            change = change.lerp(mask * (wanted - present), 1 - next_sigma / sigma)
         return y + change
 
     return job.asking([region.source], steps)

@@ -8,7 +8,7 @@ import torch
 from nodes import common_ksampler
 from torch import Tensor
 
-from ..cost_functions.resample import grow
+from ..cost_functions.masks import grow
 from ..demo.sheet import contact_sheet
 from ..host.codec import decode_frames, encode_stills
 from ..host.images import to_image, to_picture

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import normalize
 from transformers import AutoModel
 
-from ..cost_functions.subject import foreground
+from ..cost_functions.losses.subject import foreground
 from ..demo import CLASSES, SIZE
 from ..networks.dino import IMAGENET
 from .rig import to_pixels

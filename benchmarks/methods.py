@@ -16,13 +16,14 @@ from comfy.patcher_extension import WrappersMP
 from nodes import common_ksampler
 from torch import Tensor
 
-from ..cost_functions.observation import Observation
+from ..cost_functions.restore.observation import Observation
 from ..host.codec import VaeCodec, fold
-from ..host.flow import HostFlow, add_prompts
+from ..host.denoiser import HostDenoiser, add_prompts
+from ..host.fitting import extent
 from ..host.guidance import Guidance
 from ..nodes import FlowChefApply, FlowChefPaperSettings
 from ..scripts.bootstrap import load_pack
-from ..steering.protocols import Flow
+from ..steering.run import Denoiser
 from .rig import Rig, call
 
 Denoise = Callable[[Tensor, float], Tensor]
@@ -41,7 +42,7 @@ class Job:
 
     @property
     def observation(self) -> Observation:
-        return self.guidance.targets[0].goal.observation  # type: ignore[attr-defined]
+        return self.guidance.links[0].goal.observation  # type: ignore[union-attr]
 
     @property
     def prompts(self) -> tuple[list[Any], list[Any]]:
@@ -49,7 +50,9 @@ class Job:
 
     def codec(self) -> VaeCodec:
         return VaeCodec(
-            self.rig.vae, self.rig.model.model.latent_format, self.guidance.size(self.latent["samples"], self.rig.vae)
+            self.rig.vae,
+            self.rig.model.model.latent_format,
+            extent(self.guidance, self.latent["samples"], self.rig.vae)[0],
         )
 
     def known_cells(self, least: float) -> Tensor:
@@ -64,12 +67,12 @@ class Job:
         inputs = self.seed, steps, self.rig.cfg, self.sampler, "simple", *self.prompts, latent, self.denoise
         return common_ksampler(model, *inputs)[0]["samples"]
 
-    def asking(self, prompts: Sequence[object], work: Callable[[Flow, Any], Tensor]) -> Any:
+    def asking(self, prompts: Sequence[object], work: Callable[[Denoiser, Any], Tensor]) -> Any:
         """Runs a rival's own loop inside the host's sampling. It is given the model and the guider."""
 
         def sampler(model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], **_: Any) -> Tensor:
-            flow = HostFlow(model.inner_model, partial(model, **extra_args), x.shape, sigmas[:1].repeat(len(x)))
-            return work(flow, model.inner_model).reshape(x.shape)
+            denoiser = HostDenoiser(model.inner_model, partial(model, **extra_args), x.shape, sigmas[:1].repeat(len(x)))
+            return work(denoiser, model.inner_model).reshape(x.shape)
 
         def with_prompts(executor: Any, *args: Any, **kwargs: Any) -> Any:
             add_prompts(executor.class_obj, prompts)
@@ -85,10 +88,10 @@ class Job:
         return comfy.sample.prepare_noise(self.latent["samples"], self.seed)  # also seeds the steps' own noise
 
     def loop(self, sigmas: Tensor, step: Callable[[Denoise, Tensor, float, float], Tensor]) -> Any:
-        def steps(flow: Flow, _: Any) -> Tensor:
+        def steps(denoiser: Denoiser, _: Any) -> Tensor:
             state = fold(self.noise()).to(self.rig.model.load_device)
-            for level, next_level in pairwise(sigmas.tolist()):
-                state = step(lambda x, s: flow.at(s)(x), state, level, next_level)
+            for sigma, next_sigma in pairwise(sigmas.tolist()):
+                state = step(lambda x, s: denoiser.at(s)(x), state, sigma, next_sigma)
             return state
 
         return self.asking([], steps)
@@ -133,8 +136,8 @@ def flowdps(job: Job, steps: int, rate: float) -> Any:
     blank = F.interpolate(torch.zeros_like(seen.values), scale_factor=seen.operators[0].scale)
     adjoint = torch.func.vjp(seen.degraded, blank)[1]
 
-    def step(denoise: Denoise, x: Tensor, level: float, next_level: float) -> Tensor:
-        estimate = fitted = denoise(x, level)
+    def step(denoise: Denoise, x: Tensor, sigma: float, next_sigma: float) -> Tensor:
+        denoised = fitted = denoise(x, sigma)
         for _ in range(3):
             with torch.enable_grad():
                 fitted = fitted.detach().requires_grad_()
@@ -143,10 +146,10 @@ def flowdps(job: Job, steps: int, rate: float) -> Any:
                     seen.operators[0].scale ** 2 * adjoint(residual)[0]
                 ).norm()  # the pseudo-inverse, for a downscale
                 fitted = fitted.detach() - rate * torch.autograd.grad(distance, fitted)[0]
-        noise = math.sqrt(next_level) * (x - (1 - level) * estimate) / level + math.sqrt(
-            1 - next_level
+        noise = math.sqrt(next_sigma) * (x - (1 - sigma) * denoised) / sigma + math.sqrt(
+            1 - next_sigma
         ) * torch.randn_like(x)
-        return estimate.lerp(fitted, level).lerp(noise, next_level)
+        return denoised.lerp(fitted, sigma).lerp(noise, next_sigma)
 
     even = torch.linspace(1, 0, steps + 1)
     return job.loop(4 * even / (1 + 3 * even), step)
@@ -159,11 +162,11 @@ def ding(job: Job, steps: int, setting: dict[str, float]) -> Any:
         job.known_cells(setting["known"]).to(device),
     )
 
-    def step(denoise: Denoise, x: Tensor, level: float, s: float) -> Tensor:
-        estimate = denoise(x, level)
+    def step(denoise: Denoise, x: Tensor, sigma: float, s: float) -> Tensor:
+        denoised = denoise(x, sigma)
         if s == 0:
-            return estimate.lerp(target, known)
-        mean = (1 - s) * estimate + s * math.sqrt(1 - s**2) * (x - (1 - level) * estimate) / level
+            return denoised.lerp(target, known)
+        mean = (1 - s) * denoised + s * math.sqrt(1 - s**2) * (x - (1 - sigma) * denoised) / sigma
         probe = mean + s**2 * torch.randn_like(x)
         observed = probe + (1 - s) * (target - denoise(probe, s))
         gain = known * s**4 / (s**4 + (1 - s) ** 2 * 1e-4)

@@ -21,21 +21,22 @@ from comfy.taesd.taesd import TAESD
 from torch import Tensor
 from torch.utils.flop_counter import flop_registry
 
-from ..cost_functions.inpainting import Inpainting
-from ..cost_functions.observation import Observation
-from ..cost_functions.operators import Degradation, gaussian_kernel
+from ..cost_functions.resample import gaussian_kernel
 from ..cost_functions.restore.diagnosis import Diagnosis
 from ..cost_functions.restore.guess import first_guess
+from ..cost_functions.restore.inpainting import Inpainting
 from ..cost_functions.restore.noise import Noise
+from ..cost_functions.restore.observation import Observation
+from ..cost_functions.restore.operators import Operator
 from ..cost_functions.restore.repair import Repair
 from ..cost_functions.restore.restoration import Restoration
 from ..cost_functions.restore.wiener import Powers
 from ..host.codec import VaeCodec
 from ..host.guidance import Canvas
 from ..host.stand_in import StandInCodec
-from ..steering.direct import Direct
-from ..steering.protocols import Flow, Run
-from ..steering.trajectory import Trajectory
+from ..steering.default import DefaultMethod
+from ..steering.run import Denoiser, Run
+from ..steering.trajectory import Aim, Trajectory
 from . import report
 from .meters import PeakMemory, tensors
 from .trials import Bench
@@ -60,10 +61,10 @@ FLUX_VAE = {
     "regularizer_config": {"target": "comfy.ldm.models.autoencoder.DiagonalGaussianRegularizer"},
 }
 JOBS = {  # the operator, and the side of the hole
-    "inpaint 256²": (Degradation(), 256),
-    "inpaint nearly all": (Degradation(), 960),
-    "4x": (Degradation(4), 0),
-    "deblur": (Degradation(1, gaussian_kernel(6)), 0),
+    "inpaint 256²": (Operator(), 256),
+    "inpaint nearly all": (Operator(), 960),
+    "4x": (Operator(4), 0),
+    "deblur": (Operator(1, gaussian_kernel(6)), 0),
 }
 
 
@@ -111,7 +112,7 @@ def _model_call() -> Roofline:
     return _measure(lambda: flux(*(torch.empty(shape, dtype=BF16, device=META) for shape in shapes)))
 
 
-def _goal(operator: Degradation, hole: int) -> Inpainting | Restoration:
+def _goal(operator: Operator, hole: int) -> Inpainting | Restoration:
     """A picture is measured on the CPU, so that is left out."""
     values = torch.empty(1, 3, SIDE // operator.scale, SIDE // operator.scale, device=META)
     observation = Observation([operator], values, values[:, :1], hole > 0)
@@ -123,7 +124,7 @@ def _goal(operator: Degradation, hole: int) -> Inpainting | Restoration:
     return Restoration(observation, [Repair(Diagnosis(operator, 0, noise, 1, False, ""), powers)], guess)
 
 
-def _steer(operator: Degradation, hole: int, vae: comfy.sd.VAE, steps: int) -> None:
+def _steer(operator: Operator, hole: int, vae: comfy.sd.VAE, steps: int) -> None:
     """All that the nodes do beyond the stock workflow's encode, model calls and decode."""
     goal, latent_format = _goal(operator, hole), comfy.latent_formats.Flux()
     x = torch.empty(1, 16, SIDE // 8, SIDE // 8, device=META)
@@ -133,12 +134,12 @@ def _steer(operator: Degradation, hole: int, vae: comfy.sd.VAE, steps: int) -> N
         if tiny
         else VaeCodec(vae, latent_format, goal.guess.shape[-2:])
     )
-    levels = [3.16 * t / (1 + 2.16 * t) for t in torch.linspace(1, 0, steps + 1).tolist()]
-    run = Run(codec, levels)
-    trajectory = Trajectory(Direct([(goal.start(run, x), 1)], run), run)
-    for level in levels[:-1]:
-        trajectory.estimate(cast(Flow, torch.empty_like), x, level)
-    trajectory.state(x, 0)
+    sigmas = [3.16 * t / (1 + 2.16 * t) for t in torch.linspace(1, 0, steps + 1).tolist()]
+    run = Run(codec, sigmas)
+    trajectory = Trajectory(DefaultMethod([Aim(goal, x)], run), run)
+    for sigma in sigmas[:-1]:
+        trajectory.denoise(cast(Denoiser, torch.empty_like), x, sigma)
+    trajectory.arrive(x, 0)
     goal.finish(goal.guess)
 
 

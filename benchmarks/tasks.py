@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
-from ..cost_functions.operators import Degradation, blur_kernel, gaussian_kernel
+from ..cost_functions.resample import gaussian_kernel
+from ..cost_functions.restore.operators import Operator, blur_kernel
 from ..host.images import to_image
 
 Painter = Callable[[ImageDraw.ImageDraw, int, random.Random], None]
@@ -56,7 +57,7 @@ class Task:
         """The inputs of DegradationLoss. The noise level is not among them: it must be estimated."""
         kernel = None if self.kernel is None else self.kernel / self.kernel.sum()
         # A camera blurs in light from beyond the frame, which no method is told about.
-        blurred = Degradation(1, blur_kernel(self.blur_sigma, kernel))(F.pad(truth, (16,) * 4, mode="reflect"))
+        blurred = Operator(1, blur_kernel(self.blur_sigma, kernel))(F.pad(truth, (16,) * 4, mode="reflect"))
         picture = F.avg_pool2d(blurred[..., 16:-16, 16:-16], self.scale)
         picture = picture + self.noise * torch.randn(picture.shape, generator=torch.Generator().manual_seed(seed))
         file = io.BytesIO()

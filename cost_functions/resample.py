@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from .operators import gaussian_kernel
 
 
 def resize(picture: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
@@ -26,12 +25,13 @@ def centred(picture: Tensor, size: Sequence[int]) -> Tensor:
     return F.pad(picture, (left, right, top, bottom), mode="replicate")
 
 
+def gaussian_kernel(sigma: float) -> Tensor:
+    radius = math.ceil(4 * sigma)
+    line = torch.softmax(-0.5 * (torch.arange(-radius, radius + 1) / sigma) ** 2, 0)
+    return line[:, None] * line
+
+
 def blur(picture: Tensor, sigma: float) -> Tensor:
     line = gaussian_kernel(sigma).sum(0).to(picture)
     planes = F.pad(picture, (len(line) // 2,) * 4, mode="replicate").flatten(0, 1)[:, None]
     return F.conv2d(F.conv2d(planes, line.view(1, 1, 1, -1)), line.view(1, 1, -1, 1)).view(picture.shape)
-
-
-def grow(mask: Tensor, radius: int) -> Tensor:
-    side = 2 * radius + 1
-    return F.max_pool2d(F.max_pool2d(mask, (1, side), 1, (0, radius)), (side, 1), 1, (radius, 0))

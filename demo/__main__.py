@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from ..cost_functions.operators import Degradation, blur_kernel
+from ..cost_functions.restore.operators import Operator, blur_kernel
 from . import HERE, PICTURES, SIZE
 from .server import install, serve
 from .sheet import contact_sheet
@@ -32,7 +32,7 @@ JOBS: list[tuple[str, tuple[slice, slice] | None, dict[str, Any]]] = [
 
 def damage(picture: Tensor, hole: tuple[slice, slice] | None, settings: dict[str, Any]) -> tuple[Tensor, Tensor | None]:
     kernel = blur_kernel(settings.get("blur_sigma", 0), None)
-    damaged = Degradation(settings.get("scale", 1), kernel, settings.get("greyscale", False))(picture).clamp(0, 1)
+    damaged = Operator(settings.get("scale", 1), kernel, settings.get("greyscale", False))(picture).clamp(0, 1)
     if hole is None:
         return damaged, None
     mask = torch.zeros(SIZE, SIZE)

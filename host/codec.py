@@ -13,8 +13,7 @@ from comfy.sd import VAE
 from comfy.taesd.taesd import TAESD
 from torch import Tensor
 
-from ..steering.clip import STILL, Timing
-from ..steering.protocols import Segment
+from ..steering.timing import ONE_FRAME, Segment, Timing
 from .gradients import linearised, pull_back_in_tiles
 from .images import to_image, to_picture
 
@@ -54,7 +53,7 @@ def encode_stills(vae: VAE, picture: Tensor) -> Tensor:
     return torch.cat([vae.encode(to_image(item).contiguous()) for item in padded.split(1)]).float()
 
 
-def encode_clip(vae: VAE, frames: Tensor, timing: Timing) -> Tensor:
+def encode_video(vae: VAE, frames: Tensor, timing: Timing) -> Tensor:
     padded = _pad(timing.padded(frames), vae.spacial_compression_encode()).clamp_(0, 1)
     return vae.encode(to_image(padded)).float()
 
@@ -73,7 +72,7 @@ class VaeCodec:
         size: torch.Size,
         cell: int | None = None,
         budget: float | None = None,
-        timing: Timing = STILL,
+        timing: Timing = ONE_FRAME,
     ) -> None:
         """`cell` is the real VAE's, for a tiny one: the host calls every tiny image autoencoder 8x, FLUX.2's too."""
         self.vae, self.format, self.size, self.timing = vae, latent_format, size, timing

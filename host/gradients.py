@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..steering.protocols import Codec
+from ..steering.run import Codec
 
 HALO = 4  # cells round a tile that are decoded with it
 

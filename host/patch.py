@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import comfy.model_sampling
 from comfy.latent_formats import LatentFormat
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper_with_key
@@ -14,14 +13,14 @@ from comfy.samplers import CFGGuider
 from comfy.sd import VAE
 from torch import Tensor
 
-from ..steering.goal import Cost
-from ..steering.method import choose_method
-from ..steering.protocols import Run
-from ..steering.trajectory import Trajectory
+from ..steering.default import DefaultMethod
+from ..steering.run import Run
+from ..steering.trajectory import Aim, Trajectory
 from .codec import VaeCodec, fold, unfold
-from .flow import HostFlow, add_prompts
+from .denoiser import HostDenoiser, add_prompts, check_flow
+from .fitting import extent, fitted
 from .gradients import gradients
-from .guidance import Guidance, Target
+from .guidance import Guidance, Link
 from .progress import Progress
 from .stand_in import StandInCodec, find_tiny_vae
 
@@ -37,23 +36,23 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
         return model
     for earlier in model.get_wrappers(WrappersMP.OUTER_SAMPLE, KEY):
         guidance = earlier.guidance.then(guidance)
-    targets = guidance.active
-    vae, real = targets[-1].vae, guidance.paper or any(target.goal.needs_real_vae for target in targets)
+    links = guidance.active
+    vae, real = links[-1].vae, guidance.published or any(link.needs_real_vae for link in links)
     tiny = None if real else find_tiny_vae(model.get_model_object("latent_format"), vae)
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Steering(guidance, tiny))
-    helpers: list[Any] = [tiny or vae, *(network for target in targets for network in target.goal.networks)]
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Patch(guidance, tiny))
+    helpers: list[Any] = [tiny or vae, *(network for link in links for network in link.networks)]
     model.set_additional_models(KEY, [each.patcher for each in helpers])  # loaded with the model, so none is evicted
     return model
 
 
 @dataclass(frozen=True, eq=False)
-class Steering:
+class Patch:
     guidance: Guidance
     tiny: VAE | None
 
     @cached_property
-    def targets(self) -> list[Target]:
+    def links(self) -> list[Link]:
         return self.guidance.active
 
     def __call__(
@@ -61,22 +60,20 @@ class Steering:
     ) -> Tensor:
         """Checks everything before a model is loaded. The guider's options are a copy that lasts for this run."""
         guider = executor.class_obj
-        _check_model(guider.model_patcher)
+        check_flow(guider.model_patcher)
         if _name(sampler) in UNSTEERABLE:
             raise ValueError(
                 f"FlowChef cannot steer the {_name(sampler)} sampler, which does not suit flow models. Try euler."
             )
-        fitted = replace(self, guidance=self.guidance.fitted(latent))
-        for target in fitted.targets:
-            _check_vae(target.vae, guider.model_patcher)
-            add_prompts(guider, target.goal.prompts)
-            if len(latent) < target.batch:
-                noise, latent = (part.repeat_interleave(target.batch, 0) for part in (noise, latent))
+        own = replace(self, guidance=fitted(self.guidance, latent))
+        for link in own.links:
+            _check_vae(link.vae, guider.model_patcher)
+            add_prompts(guider, link.prompts)
+            if len(latent) < link.batch:
+                noise, latent = (part.repeat_interleave(link.batch, 0) for part in (noise, latent))
         if not latent.isfinite().all():
             raise ValueError("The latent holds NaN or infinite values. Check the node that made it.")
-        add_wrapper_with_key(
-            WrappersMP.SAMPLER_SAMPLE, KEY, fitted._sample, guider.model_options, is_model_options=True
-        )
+        add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, own._sample, guider.model_options, is_model_options=True)
         return executor(noise, latent, sampler, *args, **kwargs)
 
     def _sample(
@@ -92,7 +89,7 @@ class Steering:
         *args: Any,
         **kwargs: Any,
     ) -> Tensor:
-        schedule, model, paper = sigmas.tolist(), guider.inner_model, self.guidance.paper
+        schedule, model = sigmas.tolist(), guider.inner_model
         scale, progress = (
             getattr(model.model_sampling, "noise_scale", 1.0),
             Progress(callback, noise.shape, len(schedule) - 1),
@@ -102,15 +99,14 @@ class Steering:
             schedule,
             seed=extra_args.get("seed") or 0,
             noise=scale * fold(noise) if noise.any() else None,
-            paper=paper.preset if paper else None,
             free=1.0 if mask is None else fold(mask),
             noise_scale=scale,
-            level_at=model.model_sampling.percent_to_sigma,
+            sigma_at=model.model_sampling.percent_to_sigma,
             gradients=gradients,
             tick=progress.iteration,
         )
-        costs = self._costs(model.latent_format, run, latent)
-        trajectory = Trajectory(choose_method(costs, run, paper), run)
+        aims = [_aim(link, model.latent_format, latent) for link in self.links]
+        trajectory = Trajectory((self.guidance.published or DefaultMethod)(aims, run), run)
         progress.iterations = trajectory.method.iterations
 
         def predict(inner: WrapperExecutor, x: Tensor, sigma: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -118,9 +114,9 @@ class Steering:
                 raise ValueError(
                     f"The {_name(executor.class_obj)} sampler works on tiles, which FlowChef cannot steer."
                 )
-            level = float(sigma.flatten()[0])  # the one value a call reads back from the device
-            flow = HostFlow(guider, lambda state, sigma: inner(state, sigma, *args, **kwargs), x.shape, sigma)
-            return unfold(trajectory.estimate(flow, fold(x), level), x.shape[2:-2]) if level > 0 else x
+            s = float(sigma.flatten()[0])  # the one value a call reads back from the device
+            denoiser = HostDenoiser(guider, lambda state, sigma: inner(state, sigma, *args, **kwargs), x.shape, sigma)
+            return unfold(trajectory.denoise(denoiser, fold(x), s), x.shape[2:-2]) if s > 0 else x
 
         def check_patched() -> None:
             if trajectory.last is None:
@@ -138,46 +134,34 @@ class Steering:
             return result
         check_patched()
         end = schedule[-1]  # above 0 in a split run, whose latent the host keeps divided by 1 - s
-        result = unfold(trajectory.state(fold(result) * (1 - end), end), result.shape[2:-2]) / (1 - end)
+        result = unfold(trajectory.arrive(fold(result) * (1 - end), end)[0], result.shape[2:-2]) / (1 - end)
         if not result.isfinite().all():
             raise ValueError(
                 "Steering ended in NaN or infinite values. Try a lower learning rate, or a VAE in bf16 or fp32."
             )
         if end == 0:
             progress.end(result)
-        for cost, _ in costs:
-            cost.close()
+        for loss in trajectory.method.losses:
+            loss.warn()
         return result
 
-    def _costs(self, latent_format: LatentFormat, run: Run, latent: Tensor) -> list[tuple[Cost, float]]:
-        def own_latent(target: Target) -> Tensor:
-            return fold(latent_format.process_in(target.canvas.samples.to(latent.device)) if target.canvas else latent)
-
-        return [(target.goal.start(run, own_latent(target)), target.strength) for target in self.targets]
-
     def _codec(self, latent_format: LatentFormat, latent: Tensor) -> VaeCodec:
-        vae, canvases = self.targets[-1].vae, [target.canvas for target in self.targets if target.canvas]
-        size, cell = self.guidance.size(latent, vae), vae.spacial_compression_encode()
+        vae, canvases = self.links[-1].vae, [link.canvas for link in self.links if link.canvas]
+        (size, timing), cell = extent(self.guidance, latent, vae), vae.spacial_compression_encode()
         if self.tiny and canvases:
             return StandInCodec(self.tiny, latent_format, canvases[-1], cell)
-        whole = any(target.goal.needs_real_vae for target in self.targets)  # tiles would show in the result
-        timing = self.guidance.timing(latent, vae)
+        whole = any(link.needs_real_vae for link in self.links)  # tiles would show in the result
         return VaeCodec(self.tiny or vae, latent_format, size, cell, math.inf if whole else None, timing)
+
+
+def _aim(link: Link, latent_format: LatentFormat, latent: Tensor) -> Aim:
+    own = latent_format.process_in(link.canvas.samples.to(latent.device)) if link.canvas else latent
+    return Aim(link.goal, fold(own), link.strength)
 
 
 def _name(sampler: Any) -> str:
     function = getattr(sampler, "sampler_function", sampler)
     return getattr(function, "__name__", type(function).__name__).removeprefix("sample_").removesuffix("_function")
-
-
-def _check_model(model: ModelPatcher) -> None:
-    sampling = model.get_model_object("model_sampling")
-    picture_to_picture = getattr(comfy.model_sampling, "IMG_TO_IMG_FLOW", ())
-    if not isinstance(sampling, comfy.model_sampling.CONST) or isinstance(sampling, picture_to_picture):
-        raise ValueError(
-            f"This model ({type(model.model.model_config).__name__}) is not a rectified-flow model that starts from "
-            "noise. FlowChef steers those, such as Flux, SD3, Qwen-Image, Z-Image and Wan."
-        )
 
 
 def _check_vae(vae: VAE, model: ModelPatcher) -> None:

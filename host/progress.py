@@ -16,19 +16,19 @@ class Progress:
     steps_done: int = 0
     iterations_done: int = 0
 
-    def step(self, index: int, estimate: Tensor, x: Tensor, total: int) -> None:
+    def step(self, index: int, denoised: Tensor, x: Tensor, total: int) -> None:
         self.steps_done, self.steps = index + 1, total
-        self._show(estimate, x)
+        self._show(denoised, x)
 
-    def iteration(self, estimate: Tensor) -> None:
+    def iteration(self, denoised: Tensor) -> None:
         self.iterations_done += 1
-        self._show(estimate.reshape(self.shape), estimate.reshape(self.shape))
+        self._show(denoised.reshape(self.shape), denoised.reshape(self.shape))
 
     def end(self, result: Tensor) -> None:
         """Nodes keep the last preview as an output."""
         self.steps_done, self.iterations_done = self.steps, self.iterations
         self._show(result, result)
 
-    def _show(self, estimate: Tensor, x: Tensor) -> None:
+    def _show(self, denoised: Tensor, x: Tensor) -> None:
         if self.callback:
-            self.callback(self.steps_done + self.iterations_done - 1, estimate, x, self.steps + self.iterations)
+            self.callback(self.steps_done + self.iterations_done - 1, denoised, x, self.steps + self.iterations)

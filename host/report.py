@@ -4,8 +4,10 @@ import torch
 from comfy.sd import VAE
 from torch import Tensor
 
-from ..cost_functions.operators import luma
+from ..cost_functions.colour import luma
 from ..cost_functions.resample import centred
+from ..steering.soft import SoftGoal
+from .decode import finishing
 from .encoders import ready
 from .gradients import gradients
 from .guidance import Guidance
@@ -19,16 +21,20 @@ def report(guidance: Guidance, vae: VAE, samples: Tensor) -> tuple[Tensor, str]:
 
     Each goal is judged before the decode puts it right, since that shows what the steering did.
     """
-    *stages, (_, final) = guidance.finishing(vae, samples)
+    *stages, (_, final) = finishing(guidance, vae, samples)
     maps, lines = [], []
     for item in range(len(final)):
         taken: list[Tensor] = []
-        for target, pictures in stages:
-            assert target
-            for network in target.goal.networks:
+        for link, pictures in stages:
+            assert link
+            for network in link.networks:
                 ready(network)
             with gradients():
-                text, misses = target.goal.report(pictures[item % len(pictures), None].clone(), item, taken)
+                goal, picture = link.goal, pictures[item % len(pictures), None].clone()
+                text, misses, boxes = (
+                    goal.report(picture, item, taken) if isinstance(goal, SoftGoal) else goal.report(picture, item)
+                )
+            taken = [*taken, *boxes]
             maps.append(
                 luma(final[item, None]).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1))
             )

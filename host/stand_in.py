@@ -12,7 +12,7 @@ from comfy.sd import VAE
 from nodes import VAELoader
 from torch import Tensor
 
-from ..steering.protocols import Segment
+from ..steering.timing import Segment
 from .codec import VaeCodec, decode_frames, encode_stills
 from .guidance import Canvas
 
@@ -40,7 +40,7 @@ def find_tiny_vae(latent_format: LatentFormat, vae: VAE) -> VAE | None:
 class StandInCodec(VaeCodec):
     """A tiny autoencoder, tinted to agree with the real VAE on a canvas, so that it shifts no colours.
 
-    Its encoder needs no correction, since costs use only differences of encodings.
+    Its encoder needs no correction, since constraints use only differences of encodings.
     """
 
     def __init__(self, tiny: VAE, latent_format: LatentFormat, canvas: Canvas, cell: int) -> None:

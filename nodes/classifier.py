@@ -2,11 +2,13 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..cost_functions.category import Category
-from ..host.chain import add_wish
+from ..cost_functions.losses.category import Category
 from ..host.encoders import Encoder
+from ..host.guidance import chain_loss
 from ..networks.labeller import Classifier
-from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, wish_inputs
+from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
+
+ITERATIONS = 40
 
 
 class ClassifierGuidance(io.ComfyNode):
@@ -23,7 +25,7 @@ class ClassifierGuidance(io.ComfyNode):
                     "class_name", tooltip="One of the classifier's classes, or several with commas between."
                 ),
                 io.Combo.Input("direction", ["towards", "away"], tooltip="Whether the class is wanted."),
-                *wish_inputs(40, "The part of the picture that is classified and changed."),
+                *soft_inputs(ITERATIONS, "The part of the picture that is classified and changed."),
                 EARLIER,
             ],
             [GUIDANCE],
@@ -32,10 +34,12 @@ class ClassifierGuidance(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, encoder: Encoder, class_name: str, direction: str, iterations: int = 40, **wish: Any
+        cls, encoder: Encoder, class_name: str, direction: str, iterations: int = ITERATIONS, **soft: Any
     ) -> io.NodeOutput:
         network = encoder.as_kind(Classifier)
         classes = network.find(class_name)
         if len(classes) == len(network.labels):
             raise ValueError("class_name names every class of this classifier, so there is nothing to steer between.")
-        return io.NodeOutput(add_wish(Category(network, classes, direction == "away"), iterations=iterations, **wish))
+        return io.NodeOutput(
+            chain_loss(Category(network, classes, direction == "away"), (network,), iterations=iterations, **soft)
+        )

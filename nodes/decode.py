@@ -3,7 +3,8 @@ from typing import Any
 from comfy.sd import VAE
 from comfy_api.latest import io
 
-from ..host.chain import Socket, as_guidance
+from ..host.decode import decode
+from ..host.guidance import Socket, as_guidance
 from .schema import RESULT, schema
 
 
@@ -23,4 +24,4 @@ class FlowChefDecode(io.ComfyNode):
 
     @classmethod
     def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket) -> io.NodeOutput:
-        return io.NodeOutput(*as_guidance(guidance).decode(vae, samples["samples"]))
+        return io.NodeOutput(*decode(as_guidance(guidance), vae, samples["samples"]))

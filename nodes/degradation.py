@@ -4,14 +4,14 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.operators import Degradation, blur_kernel
 from ..cost_functions.restore.diagnosis import Hints
+from ..cost_functions.restore.operators import Operator, blur_kernel
 from ..cost_functions.restore.undo import undo
+from ..cost_functions.restore.video import Video
 from ..host import images
-from ..host.chain import Socket, chain
 from ..host.codec import timing_of
-from ..host.guidance import Canvas, Target
-from ..steering.clip import STILL, Clip
+from ..host.guidance import Canvas, Link, Socket, chain
+from ..steering.timing import ONE_FRAME
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
@@ -117,19 +117,19 @@ class DegradationLoss(io.ComfyNode):
         if colours is not None:
             given["colours"] = images.to_painting(colours, size)
         count = images.common_batch(**{name: len(each) for name, each in given.items()})
-        timing = timing_of(vae, count + add_frames) if video or add_frames else STILL
+        timing = timing_of(vae, count + add_frames) if video or add_frames else ONE_FRAME
         given = {name: each.expand(count, -1, -1, -1) for name, each in given.items()}
         if add_frames:
             given = {name: F.pad(each, (0, 0, 0, 0, 0, 0, 0, add_frames)) for name, each in given.items()}
-        operator = Degradation(scale, blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
+        operator = Operator(scale, blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
         hints, known = Hints(operator, None if noise < 0 else noise, blur_sigma < 0), given["mask"]
         if hints.is_empty and known.min() == 1:
             raise ValueError(
                 "There is nothing to restore. Paint a mask, set blur_sigma to -1 to have blur and noise measured, "
                 "or set scale or greyscale."
             )
-        is_clip = timing.frames > 1
-        goal = undo(hints, given["image"], known, vae.device, is_clip, given.get("where"), given.get("colours"))
+        is_video = timing.frames > 1
+        goal = undo(hints, given["image"], known, vae.device, is_video, given.get("where"), given.get("colours"))
         canvas, strength = Canvas.of(vae, goal.guess, timing), strength if known.any() else 0
-        target = Target(Clip(goal, timing, vae.device) if is_clip else goal, strength, vae, canvas, len(canvas.samples))
-        return io.NodeOutput(chain(guidance, target), {"samples": canvas.samples})
+        link = Link(Video(goal, timing, vae.device) if is_video else goal, strength, vae, canvas, len(canvas.samples))
+        return io.NodeOutput(chain(guidance, link), {"samples": canvas.samples})

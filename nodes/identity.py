@@ -3,14 +3,16 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.face import Face
-from ..cost_functions.subject import Subject
+from ..cost_functions.losses.face import Face
+from ..cost_functions.losses.subject import Subject
 from ..host import images
-from ..host.chain import add_wish
 from ..host.encoders import Encoder
+from ..host.guidance import chain_loss
 from ..networks.dino import Dino
 from ..networks.face import FaceRecogniser
-from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, fraction, schema, wish_inputs
+from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, fraction, schema, soft_inputs
+
+ITERATIONS = 60
 
 
 class AnchoredIDGuidance(io.ComfyNode):
@@ -24,7 +26,7 @@ class AnchoredIDGuidance(io.ComfyNode):
                 MODEL_VAE,
                 EncoderSocket.Input("encoder", tooltip="A face recogniser for a face; DINOv2 for anything else."),
                 io.Image.Input("reference", tooltip="One picture of the subject, or a batch of several."),
-                *wish_inputs(60, "Where the subject goes. Without it, the subject is found."),
+                *soft_inputs(ITERATIONS, "Where the subject goes. Without it, the subject is found."),
                 fraction("rigid", 0.0, "For objects: also match the first reference's pixels, as for a product.", True),
                 io.Mask.Input(
                     "reference_mask",
@@ -44,8 +46,8 @@ class AnchoredIDGuidance(io.ComfyNode):
         reference: Tensor,
         rigid: float = 0.0,
         reference_mask: Tensor | None = None,
-        iterations: int = 60,
-        **wish: Any,
+        iterations: int = ITERATIONS,
+        **soft: Any,
     ) -> io.NodeOutput:
         network = encoder.as_kind(FaceRecogniser, Dino)
         pictures = images.to_picture(reference, "reference").to(network.patcher.load_device)
@@ -53,9 +55,9 @@ class AnchoredIDGuidance(io.ComfyNode):
         if masks is not None:
             images.common_batch(reference=len(pictures), reference_mask=len(masks))
             masks = masks.to(pictures.device)
-        objective = (
+        loss = (
             Subject.of(network, pictures, masks, rigid)
             if isinstance(network, Dino)
             else Face.of(network, pictures, masks)
         )
-        return io.NodeOutput(add_wish(objective, iterations=iterations, **wish))
+        return io.NodeOutput(chain_loss(loss, (network,), iterations=iterations, **soft))

@@ -5,11 +5,11 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.edit import Edit, Region
-from ..cost_functions.edit_kinds import KINDS
+from ..cost_functions.edit.goal import Edit
+from ..cost_functions.edit.kinds import KINDS
+from ..cost_functions.edit.regions import Region
 from ..host import images
-from ..host.chain import Socket, chain
-from ..host.guidance import Canvas, Target
+from ..host.guidance import Canvas, Link, Socket, chain
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
@@ -64,4 +64,5 @@ class MaskedEditGuidance(io.ComfyNode):
         batch = images.common_batch(image=len(picture), mask=1 if free is None else len(free))
         canvas = Canvas.of(vae, picture.expand(batch, -1, -1, -1))
         goal = Edit(canvas.picture, (Region(free, source, target, kind, structure, strength),))
-        return io.NodeOutput(chain(guidance, Target(goal, strength, vae, canvas, batch)), {"samples": canvas.samples})
+        link = Link(goal, strength, vae, canvas, batch, prompts=(source,) if target is None else (source, target))
+        return io.NodeOutput(chain(guidance, link), {"samples": canvas.samples})

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 from comfy_api.latest import io
 
-from ..host.chain import Socket, as_guidance
-from ..steering.paper import OPTIMISERS, PaperSettings
-from ..steering.recipe import PRESETS, Recipe
+from ..cost_functions.published import Published
+from ..host.guidance import Socket, as_guidance
+from ..steering.published.flowchef import OPTIMISERS, PaperSettings
+from ..steering.published.presets import PRESETS, Recipe
 from .schema import GuidanceSocket, schema
 
 THROUGH_DECODER = {"auto": None, "latent": False, "through the decoder": True}
@@ -73,4 +74,4 @@ class FlowChefPaperSettings(io.ComfyNode):
     ) -> io.NodeOutput:
         recipe = Recipe(optimizer, learning_rate, loss_scale, loss_scale) if preset == "custom" else PRESETS[preset]
         settings = PaperSettings(recipe, inner_steps, last_step, THROUGH_DECODER[cost_space], backpropagate, preset)
-        return io.NodeOutput(replace(as_guidance(guidance), paper=settings))
+        return io.NodeOutput(replace(as_guidance(guidance), published=Published(settings)))

@@ -3,7 +3,7 @@ from typing import Any
 from comfy.sd import VAE
 from comfy_api.latest import io
 
-from ..host.chain import Socket, as_guidance
+from ..host.guidance import Socket, as_guidance
 from ..host.report import report
 from .schema import RESULT, schema
 

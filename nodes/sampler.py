@@ -5,7 +5,7 @@ from comfy.samplers import KSampler
 from comfy_api.latest import io
 from nodes import common_ksampler
 
-from ..host.chain import Socket, as_guidance
+from ..host.guidance import Socket, as_guidance
 from ..host.patch import steer
 from .schema import GuidanceSocket, schema
 

@@ -31,7 +31,7 @@ def fraction(name: str, default: float, tooltip: str, optional: bool = False) ->
     return io.Float.Input(name, default=default, min=0.0, max=1.0, step=0.05, optional=optional, tooltip=tooltip)
 
 
-def wish_inputs(iterations: int, mask: str) -> list[Any]:
+def soft_inputs(iterations: int, mask: str) -> list[Any]:
     """What every soft goal has. `mask` is its tooltip."""
     return [
         io.Float.Input("strength", default=1.0, min=0.0, max=4.0, step=0.05, tooltip="How hard it steers. 0 is off."),

@@ -3,13 +3,15 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.label_map import read_legend, read_shapes
-from ..cost_functions.layout import Layout
+from ..cost_functions.losses.label_map import read_legend, read_shapes
+from ..cost_functions.losses.layout import Layout
 from ..host import images
-from ..host.chain import add_wish
 from ..host.encoders import Encoder
+from ..host.guidance import chain_loss
 from ..networks.labeller import Segmenter
-from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, wish_inputs
+from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
+
+ITERATIONS = 40
 
 
 class SegmentationGuidance(io.ComfyNode):
@@ -27,7 +29,7 @@ class SegmentationGuidance(io.ComfyNode):
                     multiline=True,
                     tooltip='The class of the mask. With a label map, lines like "sky: #3366ff".',
                 ),
-                *wish_inputs(40, "The shape of the class. With a label map, where that map applies."),
+                *soft_inputs(ITERATIONS, "The shape of the class. With a label map, where that map applies."),
                 io.Image.Input("label_map", optional=True, tooltip="A flat colour for each class."),
                 EARLIER,
             ],
@@ -42,8 +44,8 @@ class SegmentationGuidance(io.ComfyNode):
         classes: str,
         label_map: Tensor | None = None,
         mask: Tensor | None = None,
-        iterations: int = 40,
-        **wish: Any,
+        iterations: int = ITERATIONS,
+        **soft: Any,
     ) -> io.NodeOutput:
         network = encoder.as_kind(Segmenter)
         if label_map is not None:
@@ -53,5 +55,5 @@ class SegmentationGuidance(io.ComfyNode):
             names, shapes, mask = [classes], shape, None
         else:
             raise ValueError("There is no layout to follow. Paint a mask, or connect a label_map.")
-        objective = Layout(network, [network.find(name) for name in names], shapes)
-        return io.NodeOutput(add_wish(objective, mask=mask, iterations=iterations, batch=len(shapes), **wish))
+        loss = Layout(network, [network.find(name) for name in names], shapes)
+        return io.NodeOutput(chain_loss(loss, (network,), mask=mask, iterations=iterations, batch=len(shapes), **soft))

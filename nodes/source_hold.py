@@ -3,10 +3,9 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.source_hold import SourceHold
+from ..cost_functions.hold.source import SourceHold
 from ..host import images
-from ..host.chain import Socket, chain
-from ..host.guidance import Target
+from ..host.guidance import Link, Socket, chain
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, fraction, schema
 
 
@@ -60,4 +59,4 @@ class SourceHoldGuidance(io.ComfyNode):
         batch = images.common_batch(image=len(source), mask=1 if free is None else len(free))
         goal = SourceHold(source, free, strength * colour, strength * geometry, vae.spacial_compression_encode())
         acts = bool(goal.colour or goal.geometry) and (free is None or free.min() < 1)
-        return io.NodeOutput(chain(guidance, Target(goal, float(acts), vae, batch=batch)))
+        return io.NodeOutput(chain(guidance, Link(goal, float(acts), vae, batch=batch, needs_real_vae=True)))

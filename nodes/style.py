@@ -3,12 +3,14 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.style import Style
+from ..cost_functions.losses.style import Style
 from ..host import images
-from ..host.chain import add_wish
 from ..host.encoders import ClipVision, Encoder, ready
+from ..host.guidance import chain_loss
 from ..networks.dino import Dino
-from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, wish_inputs
+from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
+
+ITERATIONS = 12
 
 
 class StyleGuidance(io.ComfyNode):
@@ -24,7 +26,7 @@ class StyleGuidance(io.ComfyNode):
                     "encoder", [EncoderSocket, io.ClipVision], tooltip="DINOv2, or a CLIP Vision model."
                 ),
                 io.Image.Input("reference", tooltip="The look to follow. A batch is averaged."),
-                *wish_inputs(12, "Where the style applies."),
+                *soft_inputs(ITERATIONS, "Where the style applies."),
                 EARLIER,
             ],
             [GUIDANCE],
@@ -32,7 +34,7 @@ class StyleGuidance(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, encoder: Any, reference: Tensor, iterations: int = 12, **wish: Any) -> io.NodeOutput:
+    def execute(cls, encoder: Any, reference: Tensor, iterations: int = ITERATIONS, **soft: Any) -> io.NodeOutput:
         network = encoder.as_kind(Dino) if isinstance(encoder, Encoder) else ready(ClipVision(encoder))
         pictures = images.to_picture(reference, "reference").to(network.patcher.load_device)
-        return io.NodeOutput(add_wish(Style.of(network, pictures), iterations=iterations, **wish))
+        return io.NodeOutput(chain_loss(Style.of(network, pictures), (network,), iterations=iterations, **soft))

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import torch
 
-from flowchef.cost_functions.operators import Degradation
 from flowchef.cost_functions.restore.diagnosis import Hints
+from flowchef.cost_functions.restore.operators import Operator
 from flowchef.cost_functions.restore.undo import undo
-from flowchef.steering.protocols import Run
+from flowchef.steering.run import Run
+from flowchef.steering.trajectory import Aim
 
 SIGMAS = [3 * t / (1 + 2 * t) for t in torch.linspace(1, 0, 9).tolist()]
 
@@ -42,20 +43,20 @@ def field(mean=0.5, variance=0.04, shared=0.0):
 class Prompted:
     """A flow whose prompts are the means of fields."""
 
-    level: float
+    sigma: float
     mean: float
 
     def __call__(self, x):
-        return field(self.mean)(x, self.level)
+        return field(self.mean)(x, self.sigma)
 
-    def ask(self, *questions):
-        return [field(prompt or self.mean)(x, self.level) for x, prompt in questions]
+    def ask(self, *queries):
+        return [field(prompt or self.mean)(x, self.sigma) for x, prompt in queries]
 
 
-def cost(picture, known=None, operator=None):
+def aim(picture, known=None, operator=None):
     known = torch.ones_like(picture[:, :1]) if known is None else known
-    goal = undo(Hints(operator or Degradation(), 0.0), picture, known, picture.device)
-    return goal.start(RUN, goal.guess)
+    goal = undo(Hints(operator or Operator(), 0.0), picture, known, picture.device)
+    return Aim(goal, goal.guess)
 
 
 def euler(x, estimate, s, t):
@@ -70,5 +71,5 @@ def run(trajectory, denoise, x, sigmas=SIGMAS, step=euler, states=None):
                 states.append(state.detach().clone())
             return denoise(state, s)
 
-        x = step(x, trajectory.estimate(seen, x, s), s, t)
-    return trajectory.state(x, sigmas[-1])
+        x = step(x, trajectory.denoise(seen, x, s), s, t)
+    return trajectory.arrive(x, sigmas[-1])[0]

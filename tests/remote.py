@@ -89,7 +89,7 @@ class Remote:
     def hold(self, image, **inputs):
         return N.SourceHoldGuidance(vae=self.vae, image=image, **{"strength": 1.0} | inputs)
 
-    def wish(self, kind, network, **inputs):
+    def soft(self, kind, network, **inputs):
         inputs = {"strength": 1.0, "iterations": 0, "encoder": N.FlowChefEncoderLoader(name=network)} | inputs
         return getattr(N, kind)(vae=self.vae, **inputs)
 

@@ -51,7 +51,7 @@ def test_a_blur_is_measured_undone_and_named(host, demo, damage, words, sizes):
 def test_a_wide_blur_in_a_large_picture_is_measured(demo):
     tiles = torch.cat([each.pixels for each in demo.rig.report[:9]]).view(3, 3, 3, 128, 128)
     truth = tiles.permute(2, 0, 3, 1, 4).reshape(1, 3, 384, 384)
-    goal = demo.guide(Damage(defocus=12, noise=0.004)(truth, 0).movedim(1, -1), blur_sigma=-1.0)[0].targets[0].goal
+    goal = demo.guide(Damage(defocus=12, noise=0.004)(truth, 0).movedim(1, -1), blur_sigma=-1.0)[0].links[0].goal
     assert float(re.search(r"(\d+) pixels wide", goal.repairs[0].diagnosis.text)[1]) == pytest.approx(24, abs=1)
 
 

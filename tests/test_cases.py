@@ -19,16 +19,16 @@ ALL = EXACT | {
     "hold": lambda host, image, mask: (host.hold(image, mask=mask), START),
     "upscale": lambda host, image, mask: host.guide(image, mask=mask, scale=2),
     "subject": lambda host, image, mask: (
-        host.wish("AnchoredIDGuidance", "dino", reference=image, mask=mask, reference_mask=mask),
+        host.soft("AnchoredIDGuidance", "dino", reference=image, mask=mask, reference_mask=mask),
         START,
     ),
-    "style": lambda host, image, mask: (host.wish("StyleGuidance", "dino", reference=image, mask=mask), START),
+    "style": lambda host, image, mask: (host.soft("StyleGuidance", "dino", reference=image, mask=mask), START),
     "class": lambda host, image, mask: (
-        host.wish("ClassifierGuidance", "classifier", class_name="sky", direction="away", mask=mask),
+        host.soft("ClassifierGuidance", "classifier", class_name="sky", direction="away", mask=mask),
         START,
     ),
     "layout": lambda host, image, mask: (
-        host.wish("SegmentationGuidance", "segmenter", classes="sky", mask=mask),
+        host.soft("SegmentationGuidance", "segmenter", classes="sky", mask=mask),
         START,
     ),
 }

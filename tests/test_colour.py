@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from flowchef.benchmarks.damage import Damage
-from flowchef.cost_functions.operators import chroma, luma
+from flowchef.cost_functions.colour import chroma, luma
 
 
 def grey(picture):

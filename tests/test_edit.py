@@ -7,15 +7,17 @@ import torch
 
 from fields import RUN, Pixels, Prompted, field
 from flowchef.benchmarks.meters import metered
-from flowchef.cost_functions.edit import Edit, Region
-from flowchef.cost_functions.edit_kinds import KINDS
-from flowchef.host.flow import HostFlow
+from flowchef.cost_functions.edit.goal import Edit
+from flowchef.cost_functions.edit.kinds import KINDS
+from flowchef.cost_functions.edit.regions import Region
+from flowchef.cost_functions.published import Published
+from flowchef.host.denoiser import HostDenoiser
 from flowchef.nodes import FlowChefDecode
-from flowchef.steering.direct import Direct
-from flowchef.steering.paper import Paper, PaperSettings
-from flowchef.steering.protocols import Run
-from flowchef.steering.recipe import FLUX, INSTAFLOW, PRESETS
-from flowchef.steering.trajectory import Trajectory
+from flowchef.steering.default import DefaultMethod
+from flowchef.steering.published.flowchef import PaperSettings
+from flowchef.steering.published.presets import FLUX, INSTAFLOW, PRESETS
+from flowchef.steering.run import Run
+from flowchef.steering.trajectory import Aim, Trajectory
 from helpers import hole, paper, psnr
 
 SHAPE = (1, 3, 16, 16)
@@ -25,18 +27,18 @@ MIDDLE = torch.nn.functional.pad(torch.ones(1, 1, 8, 8), (4, 4, 4, 4))
 def steered(method, x, sigmas):
     trajectory, states = Trajectory(method, RUN), []
     for s, t in pairwise(sigmas):
-        estimate = trajectory.estimate(Prompted(s, 0.8), x, s)
+        estimate = trajectory.denoise(Prompted(s, 0.8), x, s)
         states.append(x + s * trajectory.offset)
         x = estimate + (x - estimate) * t / s
-    return [*states, trajectory.state(x, 0)]
+    return [*states, trajectory.arrive(x, 0)[0]]
 
 
 @pytest.mark.parametrize("steps", [4, 50])
 def test_a_full_hold_moves_the_mean_and_keeps_every_detail(steps):
     y, noise, sigmas = 0.3 + 0.1 * torch.randn(SHAPE), torch.randn(SHAPE), torch.linspace(1, 0, steps + 1).tolist()
     start = Run(Pixels, sigmas, noise=noise)
-    cost = Edit(y, (Region(MIDDLE, 0.3, None, KINDS["change object"], structure=1),)).start(start, y)
-    change = steered(Direct([(cost, 1)], start), noise, sigmas)[-1] - y
+    goal = Edit(y, (Region(MIDDLE, 0.3, None, KINDS["change object"], structure=1),))
+    change = steered(DefaultMethod([Aim(goal, y)], start), noise, sigmas)[-1] - y
     torch.testing.assert_close(change[..., 6:10, 6:10], torch.full((1, 3, 4, 4), 0.5), atol=0.01, rtol=0)
     assert (change * (1 - MIDDLE)).abs().max() < 1e-6
 
@@ -44,9 +46,9 @@ def test_a_full_hold_moves_the_mean_and_keeps_every_detail(steps):
 @pytest.mark.parametrize(("preset", "elements", "steps"), [(FLUX, 262144, 30), (INSTAFLOW, 16384, 50)])
 def test_algorithm_3_step_by_step_with_table_8_at_any_size(preset, elements, steps):
     y, x, sigmas = torch.rand(SHAPE), torch.randn(SHAPE), torch.linspace(1, 0, steps + 1).tolist()
-    start = Run(Pixels, sigmas, paper=preset)
-    cost = Edit(y, (Region(MIDDLE, 0.3, None, KINDS["change style"]),)).start(start, y)
-    states = steered(Paper([(cost, 1)], start, PaperSettings(PRESETS[preset])), x, sigmas)
+    start = Run(Pixels, sigmas)
+    goal = Edit(y, (Region(MIDDLE, 0.3, None, KINDS["change style"]),))
+    states = steered(Published(PaperSettings(PRESETS[preset], preset=preset))([Aim(goal, y)], start), x, sigmas)
     until, full, gain = (30, 5, 10) if preset == FLUX else (30, 30, 6)
     for index, (s, t) in enumerate(pairwise(sigmas)):
         wanted, present = field(0.8)(x, s), field(0.3)(x, s)
@@ -121,7 +123,7 @@ def test_source_and_target_share_a_batch_with_the_same_result(demo, cfg, monkeyp
     with demo.rig.model.model.diffusion_model.register_forward_pre_hook(lambda *_: passes.append(1)):
         together = studio.sample(*job, subject="rose")["samples"]
     assert len(passes) == 4 and (together - job[1]["samples"]).abs().max() > 0.1
-    monkeypatch.setattr(HostFlow, "_stacked", lambda *_: None)
+    monkeypatch.setattr(HostDenoiser, "_stacked", lambda *_: None)
     torch.testing.assert_close(studio.sample(*job, subject="rose")["samples"], together, atol=1e-3, rtol=0)
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from flowchef.benchmarks.meters import metered
 from flowchef.nodes import AnchoredIDGuidance, FlowChefReport
-from flowchef.steering.wish import Look
+from flowchef.steering.goal import Sample
 from helpers import SHARED, empty, hole
 from judging import SFACE, needs_faces
 
@@ -57,8 +57,8 @@ def test_a_reference_means_its_largest_face_or_the_masked_one(testbed, person):
     group = torch.cat([large, F.pad(small[:, ::2, ::2], (0, 0, 32, 32, 32, 32), value=0.5)], 2)
 
     def scores(**inputs):
-        face = person(group, **inputs).targets[0].goal.objective
-        return [float(face.loss(Look(each.movedim(-1, 1)))) for each in (large, small)]
+        face = person(group, **inputs).links[0].goal.loss
+        return [float(face(Sample(each.movedim(-1, 1))).value) for each in (large, small)]
 
     with torch.inference_mode():
         (near, far), (other, chosen) = scores(), scores(reference_mask=F.pad(hole(), (128, 0)))

@@ -14,7 +14,7 @@ from flowchef.nodes import (
     SourceHoldGuidance,
     StyleGuidance,
 )
-from flowchef.steering.paper import Paper
+from flowchef.steering.published.flowchef import FlowChef
 from helpers import hole, paper, psnr, shrunk
 
 SIZE = 37, 58
@@ -81,16 +81,16 @@ def slope_ratio(function, x, size):
 
 @torch.inference_mode()
 def test_gradients_through_the_vae_and_the_model_match_finite_differences(demo, tiny, monkeypatch):
-    image, ratios, evaluate = crops(demo, "face_00")[:, :32, :32], [], Paper.evaluate
+    image, ratios, evaluate = crops(demo, "face_00")[:, :32, :32], [], FlowChef.evaluate
     guidance, latent = tiny.guide(image, mask=hole(32, 32))
     codec = VaeCodec(tiny.rig.vae, tiny.rig.model.model.latent_format, image.shape[1:3])
     start = codec.from_samples(latent["samples"])
     ratios.append(slope_ratio(lambda x: codec.decode(x).sin().sum(), start, 0.02))
 
-    def checked(self, flow, x, level):
-        ratios.append(slope_ratio(lambda each: (flow(each) - start).square().sum(), x, 0.02))
-        return evaluate(self, flow, x, level)
+    def checked(self, denoiser, x, *rest):
+        ratios.append(slope_ratio(lambda each: (denoiser(each) - start).square().sum(), x, 0.02))
+        return evaluate(self, denoiser, x, *rest)
 
-    monkeypatch.setattr(Paper, "evaluate", checked)
+    monkeypatch.setattr(FlowChef, "evaluate", checked)
     tiny.sample(paper(guidance, backpropagate=True), latent, 1, denoise=0.5)
     assert ratios == pytest.approx([1, 1], rel=0.05)

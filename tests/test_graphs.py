@@ -91,7 +91,7 @@ def test_diffusion_models_and_audio_are_refused(host, job):
 
 def test_weights_that_are_missing_damaged_deep_or_of_the_wrong_kind(host, demo, job):
     def run(name):
-        return host.run(host.wish("StyleGuidance", name, reference=demo.image()), job[1], 2)
+        return host.run(host.soft("StyleGuidance", name, reference=demo.image()), job[1], 2)
 
     folder = host.server.base / "models" / "flowchef"
     whole = (folder / "dino" / "model.safetensors").read_bytes()
@@ -109,7 +109,7 @@ def test_weights_that_are_missing_damaged_deep_or_of_the_wrong_kind(host, demo, 
 @judging.needs_faces
 def test_references_with_no_face_several_or_a_tiny_one(host, demo, job):
     def report(reference, subject="face"):
-        guidance = host.wish("AnchoredIDGuidance", judging.SFACE.name, reference=reference)
+        guidance = host.soft("AnchoredIDGuidance", judging.SFACE.name, reference=reference)
         samples = host.sample(guidance, job[1], subject=subject)
         return host.fetch(text=N.FlowChefReport(samples=samples, vae=host.vae, guidance=guidance)[1])
 

@@ -5,9 +5,9 @@ import torch
 
 from flowchef.benchmarks.drifting import DriftingEdit
 from flowchef.benchmarks.hold import edited, scores
-from flowchef.cost_functions.drift import STILL, measure, recoloured, warped
+from flowchef.cost_functions.hold.drift import UNMOVED, measure, recoloured, warped
+from flowchef.cost_functions.hold.source import SourceHold
 from flowchef.cost_functions.resample import resize
-from flowchef.cost_functions.source_hold import SourceHold
 from flowchef.host.codec import encode_stills
 from flowchef.nodes import SourceHoldGuidance
 from helpers import hole, paper, psnr
@@ -41,7 +41,7 @@ def test_an_unrelated_or_flat_picture_is_left_alone(demo, other):
     source = picture(demo)
     unrelated = picture(demo, other) if other else torch.full_like(source, 0.3)
     warp, colour = measure(unrelated, source, torch.ones_like(source[:, :1]))
-    assert torch.equal(warp, STILL) and torch.equal(colour, torch.eye(3, 4))
+    assert torch.equal(warp, UNMOVED) and torch.equal(colour, torch.eye(3, 4))
 
 
 @pytest.mark.parametrize("change", ["night", "grey", "new background"])
@@ -79,7 +79,7 @@ def test_colour_and_geometry_have_their_own_strengths(demo):
 
     def left(**inputs):
         warp, colour = measure(held(demo, source, source, edit, **inputs), source, everywhere)
-        return torch.stack([(warp - STILL).norm(), (recoloured(source, colour) - source).abs().mean()])
+        return torch.stack([(warp - UNMOVED).norm(), (recoloured(source, colour) - source).abs().mean()])
 
     whole = left(strength=0.0)
     for inputs, expected in (({"colour": 0.0}, [0, 1]), ({"geometry": 0.0}, [1, 0]), ({"strength": 0.5}, [0.5, 0.5])):

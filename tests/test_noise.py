@@ -6,15 +6,16 @@ import torch.nn.functional as F
 
 from flowchef.benchmarks.damage import Damage
 from flowchef.benchmarks.metrics import detail
-from flowchef.cost_functions.fill import fill
-from flowchef.cost_functions.operators import Degradation, luma
+from flowchef.cost_functions.colour import luma
+from flowchef.cost_functions.masks import fill
 from flowchef.cost_functions.restore.diagnosis import Hints, diagnose
+from flowchef.cost_functions.restore.operators import Operator
 from helpers import psnr, shrunk
 
 
 def measured(picture, known=None):
     known = torch.ones_like(picture[:, :1]) if known is None else known
-    return diagnose(Hints(Degradation(2)), fill(picture, known), known, None).noise
+    return diagnose(Hints(Operator(2)), fill(picture, known), known, None).noise
 
 
 def typical(demo, damage, change=lambda picture: (picture,)):

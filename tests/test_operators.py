@@ -5,25 +5,31 @@ import torch
 from scipy import ndimage
 
 from fields import RUN, Pixels
-from flowchef.cost_functions.fill import fill
-from flowchef.cost_functions.operators import Degradation, blur_kernel, from_opponent, gaussian_kernel, to_opponent
+from flowchef.cost_functions.colour import from_opponent, to_opponent
+from flowchef.cost_functions.masks import fill
+from flowchef.cost_functions.published import Published
+from flowchef.cost_functions.resample import gaussian_kernel
 from flowchef.cost_functions.restore.diagnosis import Diagnosis, Hints
-from flowchef.cost_functions.restore.lens import Lens
 from flowchef.cost_functions.restore.noise import LEAST, Noise
+from flowchef.cost_functions.restore.operators import Operator, blur_kernel
+from flowchef.cost_functions.restore.projector import Projector
 from flowchef.cost_functions.restore.repair import Repair
 from flowchef.cost_functions.restore.undo import undo
-from flowchef.steering.protocols import Step
+from flowchef.steering.published.flowchef import PaperSettings, total
+from flowchef.steering.published.presets import FLUX, PRESETS
+from flowchef.steering.step import Step
+from flowchef.steering.trajectory import Aim
 from helpers import psnr
 
 SHAKE = torch.tensor([[0, 0, 1, 3], [1, 2, 2, 0], [1, 0, 0, 0]]) / 10
 OPERATORS = {
-    "identity": Degradation(),
-    "2x": Degradation(2),
-    "3x": Degradation(3),
-    "gaussian": Degradation(1, gaussian_kernel(1.5)),
-    "motion": Degradation(1, SHAKE),
-    "grey": Degradation(greyscale=True),
-    "all": Degradation(2, blur_kernel(0.8, SHAKE), True),
+    "identity": Operator(),
+    "2x": Operator(2),
+    "3x": Operator(3),
+    "gaussian": Operator(1, gaussian_kernel(1.5)),
+    "motion": Operator(1, SHAKE),
+    "grey": Operator(greyscale=True),
+    "all": Operator(2, blur_kernel(0.8, SHAKE), True),
 }
 every_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
 with_and_without_mask = pytest.mark.parametrize("masked", [False, True])
@@ -66,7 +72,7 @@ def test_the_solvers_spectrum_is_the_adjoint(operator):
     spectrum = (
         torch.fft.fft2(y).repeat(1, 1, operator.scale, operator.scale) * operator.transfer((48, 54), x.device).conj()
     )
-    seen = Degradation(greyscale=operator.greyscale)(x)
+    seen = Operator(greyscale=operator.greyscale)(x)
     assert (seen * torch.fft.ifft2(spectrum).real).sum() == pytest.approx((operator(x) * y).sum().item(), abs=1e-3)
 
 
@@ -80,20 +86,21 @@ def test_the_solve_fits_the_observation(operator, masked):
         fill(observed, known),
     )
     repair, guess = Repair.of(diagnosis, truth, values, known, None, None, truth.device)
-    lens, other = Lens(repair, guess.expand_as(truth), known, masked), truth.lerp(scene()[:1], 0.5)
-    assert psnr(known * operator(guess + other - lens(other)), known * operator(truth)) > 45
-    assert psnr(guess, lens(truth)) > 40
+    projector, other = Projector(repair, guess.expand_as(truth), known, masked), truth.lerp(scene()[:1], 0.5)
+    assert psnr(known * operator(guess + other - projector(other)), known * operator(truth)) > 45
+    assert psnr(guess, projector(truth)) > 40
 
 
 @every_operator
 @with_and_without_mask
 def test_the_gradient_matches_finite_differences(operator, masked):
     goal = goal_for(operator, scene(), masked)
-    cost, x, direction = goal.start(RUN, goal.guess), scene().requires_grad_(), scene()
+    (cost,) = Published(PaperSettings(PRESETS[FLUX]))([Aim(goal, goal.guess)], RUN).costs
+    x, direction = scene().requires_grad_(), scene()
     for through_decoder in (True, False):
 
         def loss(x, through_decoder=through_decoder):
-            return cost.loss(Step(1, 0, x, Pixels), through_decoder)
+            return total(cost.of(Step(1, 0, x, Pixels), through_decoder, [(), ()]))
 
         slope = (torch.autograd.grad(loss(x).sum(), x)[0] * direction).sum().item()
         assert slope != 0

@@ -1,11 +1,14 @@
 """DegradationLoss, the sampler and the decode, on the demo model."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from flowchef.benchmarks.meters import metered
-from flowchef.cost_functions import inpainting
-from flowchef.cost_functions.operators import Degradation, blur_kernel
+from flowchef.cost_functions.restore.operators import Operator, blur_kernel
+from flowchef.host import patch
+from flowchef.steering.settings import Settings
 from helpers import hole, psnr, shrunk
 
 LINE = torch.eye(7)[None, :, :, None].expand(1, 7, 7, 3)
@@ -34,7 +37,7 @@ def crop(demo, height=48, width=48):
 )
 def test_the_observation_is_honoured_by_both_decoders(demo, inputs):
     kernel = blur_kernel(inputs.get("blur_sigma", 0), torch.eye(7) / 7 if "kernel" in inputs else None)
-    operator, known = Degradation(inputs.get("scale", 1), kernel, "greyscale" in inputs), 1 - inputs.get("mask", 0)
+    operator, known = Operator(inputs.get("scale", 1), kernel, "greyscale" in inputs), 1 - inputs.get("mask", 0)
     observed = operator(demo.image().movedim(-1, 1))
     guidance, latent = demo.guide(observed.movedim(1, -1), **inputs)
     samples = demo.sample(guidance, latent, steps=6)
@@ -80,5 +83,5 @@ def test_only_the_surroundings_of_each_hole_pass_through_the_vae(demo, monkeypat
     with network.register_forward_pre_hook(lambda _, args: widths.add(args[0].shape[-1])):
         windowed = demo.sample(guidance, latent)
     assert widths == {12, 11}
-    monkeypatch.setattr(inpainting, "CONTEXT", 100)
+    monkeypatch.setattr(patch, "Run", partial(patch.Run, settings=Settings(inpaint_context=100)))
     assert psnr(demo.decode(windowed), demo.decode(demo.sample(guidance, latent))) > 45

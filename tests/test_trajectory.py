@@ -3,14 +3,14 @@ from itertools import pairwise
 import pytest
 import torch
 
-from fields import RUN, SIGMAS, cost, euler, field, run
-from flowchef.cost_functions.operators import Degradation, gaussian_kernel
+from fields import RUN, SIGMAS, aim, euler, field, run
+from flowchef.cost_functions.resample import gaussian_kernel
 from flowchef.cost_functions.restore.diagnosis import Hints
+from flowchef.cost_functions.restore.operators import Operator
 from flowchef.cost_functions.restore.undo import undo
-from flowchef.steering.direct import Direct
-from flowchef.steering.goal import share
-from flowchef.steering.protocols import Move
-from flowchef.steering.trajectory import Trajectory
+from flowchef.steering.default import DefaultMethod
+from flowchef.steering.step import Move, Step, share
+from flowchef.steering.trajectory import Aim, Trajectory
 
 SHAPE = (2, 3, 64, 64)
 
@@ -19,11 +19,11 @@ class Towards:
     def __init__(self, target, keep):
         self.target, self.keep = target, torch.tensor(keep)
 
-    def evaluate(self, denoise, x, level):
-        return x, denoise(x)
+    def evaluate(self, denoise, x, sigma, arrival):
+        return Step(sigma, sigma, denoise(x), None, x)
 
-    def move(self, level, next_level, estimate):
-        return Move(0.3 * (1 - next_level) * (self.target - estimate), self.keep)
+    def move(self, step):
+        return Move(0.3 * (1 - step.next_sigma) * (self.target - step.denoised), self.keep)
 
 
 def left_half():
@@ -65,9 +65,9 @@ def test_a_run_split_in_two_ends_where_the_whole_run_does():
     )
 
 
-def test_without_costs_the_run_is_eulers():
+def test_without_goals_the_run_is_eulers():
     x = torch.randn(SHAPE)
-    result = run(Trajectory(Direct([], RUN), RUN), field(), x)
+    result = run(Trajectory(DefaultMethod([], RUN), RUN), field(), x)
     for s, t in pairwise(SIGMAS):
         x = euler(x, field()(x, s), s, t)
     torch.testing.assert_close(result, x)
@@ -75,7 +75,7 @@ def test_without_costs_the_run_is_eulers():
 
 def test_inpainting_an_independent_field_keeps_the_known_and_samples_the_prior():
     picture, sigmas = torch.rand(SHAPE) / 4, torch.linspace(1, 0, 201).tolist()
-    result = run(Trajectory(Direct([(cost(picture, left_half()), 1)], RUN), RUN), field(), torch.randn(SHAPE), sigmas)
+    result = run(Trajectory(DefaultMethod([aim(picture, left_half())], RUN), RUN), field(), torch.randn(SHAPE), sigmas)
     torch.testing.assert_close(result[..., :32], picture[..., :32])
     assert result[..., 32:].mean() == pytest.approx(0.5, abs=0.01)
     assert result[..., 32:].std() == pytest.approx(0.2, rel=0.1)
@@ -83,7 +83,7 @@ def test_inpainting_an_independent_field_keeps_the_known_and_samples_the_prior()
 
 def test_inpainting_a_correlated_field_finds_the_posterior_mean():
     picture = torch.tensor([0.2, 0.9]).view(2, 1, 1, 1) + 0.05 * torch.randn(SHAPE)
-    method = Direct([(cost(picture, left_half()), 1)], RUN)
+    method = DefaultMethod([aim(picture, left_half())], RUN)
     result = run(
         Trajectory(method, RUN),
         field(variance=0.05**2, shared=0.1),
@@ -95,7 +95,7 @@ def test_inpainting_a_correlated_field_finds_the_posterior_mean():
 
 def test_two_equal_goals_pull_as_one():
     picture, x = torch.rand(SHAPE), torch.randn(SHAPE)
-    one, two = (Direct([(cost(picture, left_half()), 1) for _ in range(count)], RUN) for count in (1, 2))
+    one, two = (DefaultMethod([aim(picture, left_half()) for _ in range(count)], RUN) for count in (1, 2))
     torch.testing.assert_close(run(Trajectory(two, RUN), field(), x), run(Trajectory(one, RUN), field(), x))
 
 
@@ -106,13 +106,13 @@ def test_strength_is_the_share_of_the_way_at_any_step_count(steps, strength):
     assert sum(share(strength, s, t) * (s - t) for s, t in pairwise(levels)) == pytest.approx(strength)
 
 
-@pytest.mark.parametrize("operator", [Degradation(), Degradation(2, gaussian_kernel(1), True)])
+@pytest.mark.parametrize("operator", [Operator(), Operator(2, gaussian_kernel(1), True)])
 def test_a_run_reads_nothing_back_from_the_device(operator, monkeypatch):
     """A meta tensor has no values, so any .item(), branch on data or copy to the CPU raises."""
     monkeypatch.setattr(type(RUN), "fresh_noise", lambda _, like, *__: torch.randn_like(like))  # no meta generator
     goal = undo(Hints(operator), torch.rand(SHAPE), left_half(), torch.device("cpu"))
     latent = goal.guess.to("meta")
-    method = Direct([(goal.start(RUN, latent), 1)], RUN)
+    method = DefaultMethod([Aim(goal, latent)], RUN)
     assert run(Trajectory(method, RUN), field(), torch.empty_like(latent)).is_meta
 
 

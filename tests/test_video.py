@@ -9,17 +9,19 @@ from comfy.taesd.taehv import TAEHV
 import families
 from fields import run
 from flowchef.benchmarks.meters import PeakMemory, metered
-from flowchef.cost_functions.colour_hold import ColourHold
-from flowchef.cost_functions.operators import Degradation
+from flowchef.cost_functions.hold.video import ColourHold
 from flowchef.cost_functions.restore.diagnosis import Hints
+from flowchef.cost_functions.restore.operators import Operator
 from flowchef.cost_functions.restore.undo import undo
+from flowchef.cost_functions.restore.video import Video
 from flowchef.host import codec as host_codec
 from flowchef.host import patch
 from flowchef.nodes import FlowChefReport, SourceHoldGuidance
-from flowchef.steering.clip import Clip, Timing
-from flowchef.steering.direct import Direct
-from flowchef.steering.protocols import Run, Step
-from flowchef.steering.trajectory import Trajectory
+from flowchef.steering.default import DefaultMethod
+from flowchef.steering.run import Run
+from flowchef.steering.step import Step
+from flowchef.steering.timing import Timing
+from flowchef.steering.trajectory import Aim, Trajectory
 from helpers import hole, paper, psnr, randomised, shrunk
 
 CPU = torch.device("cpu")
@@ -71,8 +73,8 @@ def still_scene(x, s, variance=0.04):
 def steer_field(frames, known, operator):
     timing = Timing(len(frames), 4)
     whole, codec = undo(Hints(operator, 0.0), frames, known, CPU, video=True), Frames(timing)
-    goal, settings, latent = Clip(whole, timing, CPU), Run(codec, SIGMAS), codec.encode(whole.guess)
-    trajectory = Trajectory(Direct([(goal.start(settings, latent), 1)], settings), settings)
+    goal, settings, latent = Video(whole, timing, CPU), Run(codec, SIGMAS), codec.encode(whole.guess)
+    trajectory = Trajectory(DefaultMethod([Aim(goal, latent)], settings), settings)
     return goal.finish(codec.decode(run(trajectory, still_scene, torch.randn_like(latent), SIGMAS)))
 
 
@@ -91,13 +93,13 @@ def test_what_one_frame_hides_comes_from_the_others():
     for known in (moving, lead_in):
         hidden = (known == 0).expand_as(scene)
         assert (
-            psnr(steer_field(scene * known, known, Degradation())[hidden], scene[hidden]) > 38
+            psnr(steer_field(scene * known, known, Operator())[hidden], scene[hidden]) > 38
         )  # pasting latents gives 30
 
 
 def test_an_upscaled_clip_invents_the_same_detail_in_every_frame():
     small = (0.5 + 0.1 * torch.randn(1, 3, 12, 12)).expand(45, -1, -1, -1)
-    result = steer_field(small, torch.ones_like(small[:, :1]), Degradation(2))
+    result = steer_field(small, torch.ones_like(small[:, :1]), Operator(2))
     assert psnr(F.avg_pool2d(result, 2), small) > 40
     assert result.diff(dim=0).std((1, 2, 3)).max() < 0.02 * (result - F.interpolate(small, 24)).std()
 
@@ -109,7 +111,7 @@ def test_a_creeping_tint_is_undone_and_a_passing_object_is_not(demo):
     drifted = true + creep * (0.08 * torch.tensor([1, 0, -0.5])[:, None, None] - 0.2 * (true - 0.5))
     goal, codec = ColourHold(source, None, 1, 45), Frames(Timing(45, 4))
     latent = codec.encode(drifted)
-    held = codec.decode(latent + goal.start(None, latent).pull(Step(0.3, 0, latent, codec)).delta)
+    held = codec.decode(latent + goal.start(None, latent).correction(Step(0.3, 0, latent, codec)).delta)
     assert psnr(drifted, true) < 28 and min(psnr(held, true), psnr(goal.finish(drifted), true)) > 40
 
 
@@ -118,7 +120,7 @@ def test_the_codec_agrees_with_the_host_and_tiles_a_clip(demo, wan):
     frames, vae = pan(demo, 7).movedim(-1, 1), wan.rig.vae
     timing = host_codec.timing_of(vae, 7)
     ours = host_codec.VaeCodec(vae, wan.rig.model.model.latent_format, frames.shape[-2:], timing=timing)
-    samples = host_codec.encode_clip(vae, frames, timing)
+    samples = host_codec.encode_video(vae, frames, timing)
     latent, decoded = ours.from_samples(samples), host_codec.decode_frames(vae, samples)[:7, :, :30, :37]
     torch.testing.assert_close(ours.encode(frames), latent, atol=1e-3, rtol=0)
     torch.testing.assert_close(ours.decode(latent).clamp(0, 1), decoded, atol=1e-3, rtol=0)
@@ -163,11 +165,11 @@ def test_a_clip_is_continued_upscaled_and_held(demo, wan):
 def test_the_memory_of_a_step_does_not_grow_with_the_clip(demo):
     def peak(frames):
         guidance, latent = wan.guide(pan(demo, 1, 32, 32).expand(frames, -1, -1, -1), scale=2, noise=0.0, video=True)
-        timing, goal = Timing(frames, 4), guidance.targets[0].goal
+        timing, goal = Timing(frames, 4), guidance.links[0].goal
         codec = host_codec.VaeCodec(wan.rig.vae, wan.rig.model.model.latent_format, torch.Size((64, 64)), timing=timing)
         start = codec.from_samples(latent["samples"])
         with torch.no_grad(), PeakMemory() as memory:
-            goal.start(Run(codec, SIGMAS), start).pull(Step(0.5, 0.3, start, codec))
+            goal.start(Run(codec, SIGMAS), start).correction(Step(0.5, 0.3, start, codec))
         return memory.peak
 
     wan = families.build(demo, "Wan 2.1")

@@ -10,9 +10,10 @@ from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
-from ..operators import chroma, luma
-from ..resample import blur, grow, resize, shrink_to
-from .colour import in_gamut
+from ..colour import chroma, luma
+from ..masks import grow
+from ..resample import blur, resize, shrink_to
+from .colourising import in_gamut
 
 SIDE = 192  # objects are found at this size
 PAINTED, NEUTRAL = 0.07, 0.2  # the change that makes a dab: of colour, or of brightness for a white, grey or black one

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..fill import fill
-from ..operators import Degradation, luma, to_opponent
+from ..colour import luma, to_opponent
+from ..masks import fill
 from ..resample import centred, shrink_to
 from .focus import Focus
 from .grain import measure_noise
 from .jpeg import find_jpeg
 from .noise import LEAST, Noise
+from .operators import Operator
 from .regions import core, within_borders
 from .spectra import patches
 from .wiener import Powers, Wiener
@@ -25,7 +26,7 @@ MIRRORED = 0.04  # the doubt of an enlarged picture, whose highest frequencies a
 
 @dataclass(frozen=True)
 class Hints:
-    operator: Degradation
+    operator: Operator
     noise: float | None = None
     """None measures it."""
     measure_blur: bool = False
@@ -37,7 +38,7 @@ class Hints:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    operator: Degradation
+    operator: Operator
     doubt: float
     """The variance of the error in its transfer function, where that is near 0."""
     noise: Noise
@@ -51,7 +52,7 @@ class Diagnosis:
 def diagnose(hints: Hints, picture: Tensor, known: Tensor, where: Tensor | None) -> Diagnosis:
     """Of one picture, whose unknown pixels are filled smoothly."""
     jpeg = find_jpeg(picture)
-    noise = measure_noise(picture, known, jpeg, Degradation())
+    noise = measure_noise(picture, known, jpeg, Operator())
     frame = within_borders(picture)
     part = (picture[frame], known[frame]) if where is None else _core(picture, known, where)
     kernel, doubt, text = _blur(hints, *part, noise)
@@ -92,7 +93,7 @@ def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[T
     return found.kernel(), MIRRORED if found.coarseness else doubt(focus.best.misfit), f"{start}has {found}. "
 
 
-def _right_way_up(operator: Degradation, kernel: Tensor, picture: Tensor, known: Tensor, noise: Noise) -> Tensor:
+def _right_way_up(operator: Operator, kernel: Tensor, picture: Tensor, known: Tensor, noise: Noise) -> Tensor:
     """A spectrum cannot tell a kernel from its half turn. The wrong one leaves echoes of each edge."""
     turned = kernel.flip(0, 1)
     if (kernel - turned).norm() < 0.3 * kernel.norm():

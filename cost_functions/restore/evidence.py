@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..operators import to_opponent
+from ..colour import to_opponent
 from .noise import LEAST, Noise
 from .spectra import as_measured, frequencies, known_patches, natural, periodogram
 

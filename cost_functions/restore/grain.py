@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..operators import Degradation, luma, to_opponent
+from ..colour import luma, to_opponent
 from .jpeg import Jpeg
 from .noise import LEAST, RADII, Noise, interpolated
+from .operators import Operator
 from .spectra import as_measured, frequencies, known_shares, patches, periodogram, transfer
 
 SIDE, FEWEST, MOST = 16, 40, 3000  # of patches
@@ -26,7 +27,7 @@ _BANDS = F.normalize(_INSIDE, 1, 0)
 _CENTRES, _WEIGHTS = _RADIUS @ _BANDS, _INSIDE.sum(0).sqrt()
 
 
-def measure_noise(picture: Tensor, known: Tensor, jpeg: Jpeg | None, operator: Degradation) -> Noise:
+def measure_noise(picture: Tensor, known: Tensor, jpeg: Jpeg | None, operator: Operator) -> Noise:
     """Of one picture, grey or in colour, where it is known. The rest must be filled smoothly.
 
     Blurred texture looks like coarse grain, so the answer is better once the `operator` holds the blur.
@@ -46,7 +47,7 @@ def measure_noise(picture: Tensor, known: Tensor, jpeg: Jpeg | None, operator: D
     return Noise(power, error, jpeg, 0.1 if operator.kernel is None else 1)  # a blurred picture had little to drop
 
 
-def _texture(operator: Degradation) -> Tensor | None:
+def _texture(operator: Operator) -> Tensor | None:
     """The bands of the finest texture under a blur."""
     if operator.kernel is None:
         return None

@@ -7,16 +7,16 @@ from itertools import pairwise, product
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..operators import Degradation
 from ..resample import resize
 from .noise import Noise
+from .operators import Operator
 from .shrinkage import shrink
 from .wiener import Powers, Wiener
 
 TILE, HALO = 560, 24  # in observed pixels. Tiles stay in the processor's cache, so time grows as the area does
 
 
-def first_guess(operator: Degradation, noise: Noise, powers: Powers, observed: Tensor) -> Tensor:
+def first_guess(operator: Operator, noise: Noise, powers: Powers, observed: Tensor) -> Tensor:
     """A Wiener inverse of one picture, with its noise shrunk away."""
     scale, (height, width) = operator.scale, observed.shape[-2:]
     inverse = cache(lambda *size: Wiener(operator.to(observed.device), size, powers.to(observed.device)))

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
-from ..operators import luma
+from ..colour import luma
 
 SIDE = 512  # of the part that is examined
 ZOOMS = [0.7 * 1.08**step for step in range(24)]  # up to 4x; under them, shrinking has averaged the error away

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..operators import from_opponent
+from ..colour import from_opponent
 from .jpeg import Jpeg
 from .spectra import frequencies, random_field
 

@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..operators import Degradation, luma
-from ..resample import blur, grow, resize, shrink_to
+from ..colour import luma
+from ..masks import grow
+from ..resample import blur, resize, shrink_to
 from .noise import Noise
+from .operators import Operator
 from .spectra import transfer
 
 RESIDUE = 0.02  # what brushes and file formats leave in a mask's black
@@ -52,7 +54,7 @@ def within_borders(picture: Tensor) -> tuple[slice, ...]:
     return slice(None), slice(None), *spans
 
 
-def sharp_places(operator: Degradation, noise: Noise, picture: Tensor) -> Tensor | None:
+def sharp_places(operator: Operator, noise: Noise, picture: Tensor) -> Tensor | None:
     """1 where a picture has detail that its blur would have wiped out: a scratch, a caption, or what was in focus.
 
     Deblurring would ring there.
@@ -60,7 +62,7 @@ def sharp_places(operator: Degradation, noise: Noise, picture: Tensor) -> Tensor
     if operator.kernel is None:
         return None
     lost = 1 - transfer(operator.kernel, SIDE, operator.scale).abs()
-    fading, gone = (Degradation(1, torch.fft.fftshift(torch.fft.irfft2(lost**n, (SIDE, SIDE)))) for n in (1, 8))
+    fading, gone = (Operator(1, torch.fft.fftshift(torch.fft.irfft2(lost**n, (SIDE, SIDE)))) for n in (1, 8))
     brightness, grain = (luma(each) if each.shape[1] == 3 else each for each in (picture, noise.draw(2 * SIDE)))
     cell = max(1, round(operator.resolution / operator.scale / 2))
     detail, beyond = (blur(F.avg_pool2d(each(brightness) ** 2, cell, ceil_mode=True), 1) for each in (fading, gone))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..operators import Degradation
 from ..resample import resize
 from .diagnosis import Diagnosis
 from .guess import first_guess
+from .operators import Operator
 from .regions import feathered, sharp_places
 from .wiener import Powers
 
@@ -81,8 +81,6 @@ def _spare(diagnosis: Diagnosis, powers: Powers, observed: Tensor, guess: Tensor
         return None
     damaged = operator(guess.expand(-1, 3, -1, -1))
     plain = (
-        first_guess(Degradation(), noise, Powers(powers.contrast, 0 * powers.noise), observed)
-        if noise.jpeg
-        else damaged
+        first_guess(Operator(), noise, Powers(powers.contrast, 0 * powers.noise), observed) if noise.jpeg else damaged
     )
     return resize(plain.lerp(observed, TRACE * (operator.kernel is None)) - damaged, guess.shape[-2:], "bicubic")

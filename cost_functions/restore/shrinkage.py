@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..operators import from_opponent, to_opponent
+from ..colour import from_opponent, to_opponent
 
 LEVELS = 4
 CAUTION = 3.0  # over 1, since noise that is left gets sharpened by the model, and detail that is lost gets redrawn

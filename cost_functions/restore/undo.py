@@ -6,11 +6,11 @@ from bisect import bisect
 import torch
 from torch import Tensor
 
-from ..fill import fill
-from ..inpainting import Inpainting
-from ..observation import Observation
-from ..operators import luma
+from ..colour import luma
+from ..masks import fill
 from .diagnosis import Diagnosis, Hints, diagnose
+from .inpainting import Inpainting
+from .observation import Observation
 from .repair import Repair
 from .restoration import Restoration
 

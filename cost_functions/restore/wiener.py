@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..operators import Degradation, fft_size, from_opponent, to_opponent
+from ..colour import from_opponent, to_opponent
 from .noise import Noise
+from .operators import Operator, fft_size
 from .spectra import as_measured, frequencies, known_patches, natural, periodogram, transfer
 
 MARGIN_STEPS = 14, 4, 4  # colour is fainter than brightness, and is sharpened less
@@ -16,7 +17,7 @@ BOLDNESS = 0.6  # the share of a picture's power which a model's estimate is tak
 ALLOWED = 12.0  # how far a sharp photograph's power may be above `natural` at some frequency
 
 
-def _spectra(operator: Degradation, size: Sequence[int], device: torch.device) -> tuple[Tensor, Tensor]:
+def _spectra(operator: Operator, size: Sequence[int], device: torch.device) -> tuple[Tensor, Tensor]:
     """On a torus of `size` observed pixels: what A makes of a natural picture's power C, and C Aᵀ."""
     scale, (rows, columns) = operator.scale, size
     down, across = (torch.fft.fftfreq(side * scale, device=device) for side in size)
@@ -36,7 +37,7 @@ class Powers:
     """(planes, side, side / 2 + 1), at the frequencies of `rfft2`."""
 
     @classmethod
-    def of(cls, operator: Degradation, observed: Tensor, known: Tensor, noise: Noise, doubt: float) -> "Powers":
+    def of(cls, operator: Operator, observed: Tensor, known: Tensor, noise: Noise, doubt: float) -> "Powers":
         """From one observed picture. Whatever it has beyond what A can leave of a photograph counts as noise too, so
         that the inverse never magnifies it."""
         side = fft_size(round(max(64, 12 * operator.resolution / operator.scale))) // 2 * 2
@@ -53,7 +54,7 @@ class Powers:
         contrast = _contrast(measured, shape, floor, (radius > 1.2 / small) / (radius + 1e-9))
         if operator.kernel is not None:
             excess = _smoothed(measured - ALLOWED * (contrast * shape + floor)).clamp(min=0) * (radius > 2.2 / small)
-            unsure = doubt * contrast * _spectra(Degradation(operator.scale), (side, side), observed.device)[0]
+            unsure = doubt * contrast * _spectra(Operator(operator.scale), (side, side), observed.device)[0]
             faded = 1 - transfer(operator.kernel, side, operator.scale).abs()
             variance = variance + resampled(excess, (side, side)) + unsure * faded**2
         return cls(contrast, variance)
@@ -93,7 +94,7 @@ class Wiener:
     It works on a torus larger than the picture, so what lay outside the frame is solved for and not assumed.
     """
 
-    def __init__(self, operator: Degradation, size: Sequence[int], powers: Powers) -> None:
+    def __init__(self, operator: Operator, size: Sequence[int], powers: Powers) -> None:
         self.scale, device = operator.scale, powers.noise.device
         self.is_blurred = operator.kernel is not None
         self.height, self.width = size

@@ -1,0 +1,1 @@
+"""Differentiable scores of a picture, for soft goals."""

@@ -1,0 +1,103 @@
+"""The goal for a picture that is intact outside a mask."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from ...steering.goal import Constraint, Correction, Goal, Verdict
+from ...steering.run import Run
+from ...steering.step import Step
+from ..masks import paste
+from ..verdict import error_verdict, item_of
+from .observation import Memory, Observation
+
+Span = tuple[int, int]
+
+
+def _hole(unknown: Tensor) -> tuple[Span, Span]:
+    rows, columns = (unknown.any(axis).nonzero().flatten().tolist() or [0] for axis in (1, 0))
+    return (rows[0], rows[-1]), (columns[0], columns[-1])
+
+
+@dataclass(frozen=True)
+class Inpainting(Goal):
+    observation: Observation
+    holes: list[tuple[Span, Span]]
+    """Per item, the first and last row and column that are not wholly known."""
+
+    @classmethod
+    def of(cls, observation: Observation) -> "Inpainting":
+        return cls(observation, [_hole(each) for each in observation.known[:, 0] < 1])
+
+    def part(self, frames: slice) -> "Inpainting":
+        """With one hole for all of them. Where nothing is known, there is no rim to follow."""
+        seen = self.observation.part(frames)
+        return Inpainting(seen, [_hole((seen.known.amin(0)[0] < 1) & seen.known.any())])
+
+    @property
+    def guess(self) -> Tensor:
+        return self.observation.values
+
+    @property
+    def known(self) -> Tensor:
+        return self.observation.known
+
+    def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> "InpaintingConstraint":
+        return InpaintingConstraint(self, run, latent, memory or Memory())
+
+    def finish(self, picture: Tensor) -> Tensor:
+        return paste(self.guess.to(picture.device), self.known.to(picture.device), picture)
+
+    def report(self, picture: Tensor, item: int) -> Verdict:
+        claim = "Inpaint: the kept part is off by {} until Exact decode puts it back."
+        return error_verdict(claim, picture - item_of(self.guess, item, picture), item_of(self.known, item, picture))
+
+
+class Window:
+    """One item's hole and its surroundings. The rest of the picture never has to pass through the VAE again."""
+
+    def __init__(self, observation: Observation, run: Run, items: slice, hole: tuple[Span, Span]) -> None:
+        codec, context = run.codec, run.settings.inpaint_context
+        spans = [(max(0, first // codec.cell - context), last // codec.cell + context + 1) for first, last in hole]
+        self.cells = (items, slice(None), *(slice(*span) for span in spans))
+        self.pixels = pixels = (
+            items,
+            slice(None),
+            *(slice(codec.cell * first, codec.cell * end) for first, end in spans),
+        )
+        self.observation = replace(observation, values=observation.values[pixels], known=observation.known[pixels])
+        self.codec = codec.for_part(self.observation.values.shape[-2:])
+
+    def encoded(self, step: Step) -> Tensor:
+        """With D in the hole."""
+        drawn = step.picture[self.pixels] if step.is_shared else self.codec.decode(step.denoised[self.cells])
+        return self.codec.encode(paste(self.observation.values, self.observation.known, drawn.clamp(0, 1)))
+
+
+class InpaintingConstraint(Constraint):
+    """Δ = (1+s') m (Enc y - D): DDNM's projection, in latent space."""
+
+    def __init__(self, goal: Inpainting, run: Run, latent: Tensor, memory: Memory) -> None:
+        self.observation, self.run, self.latent, self.memory = goal.observation.to(latent.device), run, latent, memory
+        self.windows = [
+            Window(self.observation, run, slice(item, item + 1) if len(goal.holes) > 1 else slice(None), hole)
+            for item, hole in enumerate(goal.holes)
+        ]
+
+    def known(self, sigma: float) -> Tensor:
+        return self.observation.known_cells(self.run.codec, sigma)
+
+    def correction(self, step: Step) -> Correction:
+        settings, memory, known = self.run.settings, self.memory, self.known(step.sigma)
+        if step.next_sigma > 0 and memory.is_due(step, settings.inpaint_gap):
+            # Cells on the rim encode both sides of it, so what is wanted of them must follow what grows in the hole.
+            memory.constants = memory.constants or [each.codec.encode(each.observation.values) for each in self.windows]
+            memory.wanted = self.latent.expand_as(step.denoised).clone()
+            for window, guess in zip(self.windows, memory.constants, strict=True):
+                memory.wanted[window.cells] += window.encoded(step) - guess  # a difference cancels what cropping does
+        # Overshooting at high noise makes the model heed known cells that it would take for noise.
+        delta = (
+            (1 + step.next_sigma) * known * ((self.latent if memory.wanted is None else memory.wanted) - step.denoised)
+        )
+        in_hole = step.churned(settings.inpaint_churn)
+        return Correction(delta, known, in_hole + (settings.inpaint_keep - in_hole) * known)

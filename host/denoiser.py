@@ -1,0 +1,91 @@
+"""The model inside a running sampler, as the denoiser of a flow. Only this file knows its parametrisation."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import comfy.model_management
+import comfy.model_sampling
+import comfy.sampler_helpers
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy.samplers import CFGGuider
+from torch import Tensor
+
+from .codec import fold, unfold
+
+Conds = list[dict[str, Any]]
+# With any of these, a conditioning is more than a set of tensors to stack.
+PLACED = {"area", "mask", "control", "gligen", "hooks", "default", "timestep_start", "timestep_end"}
+
+
+def check_flow(model: ModelPatcher) -> None:
+    sampling = model.get_model_object("model_sampling")
+    picture_to_picture = getattr(comfy.model_sampling, "IMG_TO_IMG_FLOW", ())
+    if not isinstance(sampling, comfy.model_sampling.CONST) or isinstance(sampling, picture_to_picture):
+        raise ValueError(
+            f"This model ({type(model.model.model_config).__name__}) is not a rectified-flow model that starts from "
+            "noise. FlowChef steers those, such as Flux, SD3, Qwen-Image, Z-Image and Wan."
+        )
+
+
+def _key(prompt: object) -> str:
+    return "positive" if prompt is None else f"flowchef {id(prompt)}"
+
+
+def add_prompts(guider: CFGGuider, prompts: Iterable[object]) -> None:
+    """Before sampling, so that the host prepares them with its own. The guider's `conds` last for one run."""
+    for prompt in prompts:
+        if "positive" not in guider.conds:
+            raise ValueError(f"An edit needs a guider with a positive prompt, and {type(guider).__name__} has none.")
+        guider.conds[_key(prompt)] = comfy.sampler_helpers.convert_cond(prompt)
+
+
+@dataclass(frozen=True)
+class HostDenoiser:
+    guider: CFGGuider
+    predict: Callable[[Tensor, Tensor], Tensor]
+    """The guider's own, with its CFG and every patch."""
+    shape: torch.Size
+    sigma: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        state = unfold(x, self.shape[2:-2])
+        return fold(self.predict(state, self.sigma.repeat(len(state) // self.shape[0])))
+
+    def at(self, sigma: float) -> "HostDenoiser":
+        return replace(self, sigma=torch.full_like(self.sigma, sigma))
+
+    def ask(self, *queries: tuple[Tensor, object]) -> Sequence[Tensor]:
+        conds = [self.guider.conds[_key(prompt)] for _, prompt in queries]
+        if stacked := self._stacked(conds):
+            return self._under(stacked, torch.cat([x for x, _ in queries])).chunk(len(queries))
+        return [self._under(each, x) for each, (x, _) in zip(conds, queries, strict=True)]
+
+    def _under(self, conds: Conds, x: Tensor) -> Tensor:
+        positive, self.guider.conds["positive"] = self.guider.conds["positive"], conds
+        try:
+            return self(x)
+        finally:
+            self.guider.conds["positive"] = positive
+
+    def _stacked(self, conds: Sequence[Conds]) -> Conds | None:
+        """One conditioning with a prompt for each part of a batch, by the host's own rules for shapes and memory."""
+        if any(len(each) != 1 or PLACED & each[0].keys() for each in [*conds, *self.guider.conds.values()]):
+            return None
+        model, device = self.guider.inner_model, self.sigma.device
+        needed = 1.5 * model.memory_required([len(conds) * self.shape[0], *self.shape[1:]])
+        first, *rest = (
+            {
+                key: part.process_cond(batch_size=self.shape[0], area=None)
+                for key, part in each[0]["model_conds"].items()
+            }
+            for each in conds
+        )
+        if needed > comfy.model_management.get_free_memory(device) or not all(
+            other.keys() == first.keys() and all(first[key].can_concat(other[key]) for key in first) for other in rest
+        ):
+            return None
+        parts = {key: type(part)(part.concat([other[key] for other in rest])) for key, part in first.items()}
+        return [conds[0][0] | {"model_conds": parts}]

@@ -1,0 +1,69 @@
+"""Fits a guidance to a latent. One that is not of its kind and size is refused."""
+
+from dataclasses import replace
+
+import torch
+from comfy.sd import VAE
+from torch import Tensor
+
+from ..cost_functions.hold.source import SourceHold
+from ..cost_functions.hold.video import ColourHold
+from ..cost_functions.restore.video import Video
+from ..steering.timing import ONE_FRAME, Timing
+from .codec import timing_of
+from .guidance import Guidance, Link
+from .images import common_batch
+
+
+def fitted(guidance: Guidance, samples: Tensor) -> Guidance:
+    if guidance.published and samples.shape[2:-2].numel() > 1:
+        raise ValueError("The papers' algorithms are for still pictures. Remove the Paper settings node.")
+    links = (_fitted(link, samples) if link.strength or link.canvas else link for link in guidance.links)
+    return replace(guidance, links=tuple(links))
+
+
+def extent(guidance: Guidance, samples: Tensor, vae: VAE) -> tuple[torch.Size, Timing]:
+    """The height and width of the result, and its frames."""
+    for canvas in guidance.canvases:
+        return canvas.picture.shape[-2:], canvas.timing
+    return torch.Size(side * vae.spacial_compression_encode() for side in samples.shape[-2:]), _timing(vae, samples)
+
+
+def _timing(vae: VAE, samples: Tensor) -> Timing:
+    length = samples.shape[2:-2].numel()
+    return ONE_FRAME if length == 1 else timing_of(vae, vae.upscale_ratio[0](length))
+
+
+def _fitted(link: Link, samples: Tensor) -> Link:
+    goal, vae, canvas = link.goal, link.vae, link.canvas
+    if samples.is_nested or samples.ndim < 4:  # samplers get a nested latent packed flat
+        raise ValueError(
+            "This latent holds audio, or audio and video together. FlowChef steers pictures and silent video."
+        )
+    if samples.shape[1] != vae.latent_channels:
+        raise ValueError(
+            f"The guidance's VAE makes latents of {vae.latent_channels} channels, but this one has "
+            f"{samples.shape[1]}. Use the model's own VAE, and the guidance node's latent output."
+        )
+    length = samples.shape[2:-2].numel()
+    if canvas and length != canvas.timing.latents:
+        raise ValueError(
+            f"The latent has {length} latent frames, but the guidance is for {canvas.timing.latents}. Use the "
+            "guidance node's latent output. For a clip, use the Restore node and switch on its video."
+        )
+    if canvas and samples.shape[-2:] != canvas.samples.shape[-2:]:
+        (height, width), cell = canvas.picture.shape[-2:], vae.spacial_compression_encode()
+        raise ValueError(
+            f"The latent is {samples.shape[-1] * cell} x {samples.shape[-2] * cell} pixels, but the guidance is "
+            f"for {width} x {height}. Use the guidance node's latent output."
+        )
+    if length == 1:
+        common_batch(latent=len(samples), guidance=link.batch)
+        return link
+    if len(samples) > 1:
+        raise ValueError(f"This latent is a batch of {len(samples)} videos. FlowChef steers one at a time.")
+    if isinstance(goal, SourceHold):  # a camera is meant to move, so a video holds its colours alone
+        goal = ColourHold(goal.source, goal.mask, goal.colour, _timing(vae, samples).frames)
+    elif not isinstance(goal, Video):
+        raise ValueError("This latent is a video. Only Restore and Hold the source can steer one.")
+    return replace(link, goal=goal, batch=1, needs_real_vae=False)

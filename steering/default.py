@@ -1,0 +1,77 @@
+"""The default method. Constraints correct D outright, and losses push. There is no learning rate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from .goal import Constraint, DenoiserWrapper
+from .pushes import Pushes
+from .run import Denoiser, Run
+from .soft import RunningLoss, SoftGoal
+from .step import Move, Step, noise_in, share
+from .trajectory import Aim
+
+
+class DefaultMethod:
+    def __init__(self, aims: Sequence[Aim], run: Run) -> None:
+        self.run, self.is_shared = run, len(aims) > 1
+        self.constraints = [
+            (goal.start(run, y), strength) for goal, y, strength in aims if not isinstance(goal, SoftGoal)
+        ]
+        self.losses: Sequence[RunningLoss] = [
+            RunningLoss(goal, run, y.device) for goal, y, _ in aims if isinstance(goal, SoftGoal)
+        ]
+        self.pushes, self.recurred = Pushes(self.losses, run), 0
+        self.iterations = self.pushes.recurrences
+
+    def evaluate(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
+        """With self-recurrence: steps that stay at their sigma, push, renew some noise there, and ask again."""
+        step = self._ask(denoiser, x, sigma, arrival)
+        while self.recurred < self.pushes.recurrences_by(sigma):
+            self.recurred += 1
+            step, shift, support = self._push(step)
+            move = Move(shift, (1 - (self.run.settings.recurrence_eta * support) ** 2).sqrt())
+            fresh = self.run.fresh_noise(x, sigma, 1000 + self.recurred)
+            x = move.to(sigma, step.denoised, noise_in(x, step.denoised, sigma), fresh)
+            step = self._ask(denoiser, x, sigma, (step, move))
+            self.run.tick(step.denoised)
+        return step
+
+    def move(self, step: Step) -> Move:
+        push: Tensor | float = 0.0
+        # The last step gets no push: no model call would follow to tell a likeness from a trick on the network.
+        if step.next_sigma > 0 and self.pushes.act(step.sigma):
+            above = min((sigma for sigma in self.run.sigmas if sigma >= step.sigma * (1 - 1e-5)), default=step.sigma)
+            part = min(1.0, (step.sigma - step.next_sigma) / (above - self.run.next_sigma(above)))  # a sampler's stage
+            step, shift, _ = self._push(step)
+            push = part * shift
+        delta, total, keep = torch.zeros_like(step.denoised), step.denoised.new_zeros(()), step.denoised.new_ones(())
+        for constraint, weight in self._acting(step.sigma, step.next_sigma):
+            if correction := constraint.correction(step):
+                delta = delta + weight * correction.delta
+                total = total + weight * correction.weight
+                keep = torch.minimum(keep, 1 - weight * (1 - correction.keep))
+        return Move(push + (1 - step.next_sigma) * delta / total.clamp(min=1), keep)
+
+    def _acting(self, sigma: float, next_sigma: float) -> list[tuple[Constraint, float]]:
+        """Each with its share of that step."""
+        return [(each, weight) for each, strength in self.constraints if (weight := share(strength, sigma, next_sigma))]
+
+    def _ask(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
+        for each, _ in self._acting(sigma, self.run.next_sigma(sigma)):
+            if isinstance(each, DenoiserWrapper):
+                return Step(
+                    sigma, sigma, each.denoise(denoiser, x, sigma, arrival), self.run.codec, x, is_shared=self.is_shared
+                )
+        return Step(sigma, sigma, denoiser(x), self.run.codec, x, denoiser, is_shared=self.is_shared)
+
+    def _push(self, step: Step) -> tuple[Step, Tensor, Tensor]:
+        """The step with its picture, which the constraints need not decode again; δ; and where that acts."""
+        free = self.run.free * torch.ones_like(step.denoised[:, :1])
+        for constraint, _ in self._acting(step.sigma, self.run.next_sigma(step.sigma)):
+            free = free * (1 - constraint.known(step.sigma))
+        picture, pull_back = self.run.codec.linearised(step.denoised)
+        step = replace(step, decoded=picture)
+        return step, *self.pushes(step, pull_back, free)

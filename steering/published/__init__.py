@@ -1,0 +1,1 @@
+"""The papers' own algorithms, for study. The default method imports nothing from here."""

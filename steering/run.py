@@ -1,0 +1,82 @@
+"""What the host provides for one sampling run."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Size, Tensor
+
+from .settings import Settings
+from .timing import Segment
+
+
+class Denoiser(Protocol):
+    """The model at one sigma, with the user's CFG and patches. It turns x into D."""
+
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    def ask(self, *queries: tuple[Tensor, object]) -> Sequence[Tensor]:
+        """For each x under its prompt, in one batch where that is possible. The prompt None is the sampler's own."""
+        ...
+
+    def at(self, sigma: float) -> "Denoiser": ...
+
+
+class Codec(Protocol):
+    """Converts between latents and RGB pictures of one size, in [0, 1] and unclamped."""
+
+    cell: int
+    """Pixels along one side of a latent cell."""
+    size: Size
+
+    def for_part(self, size: Size) -> "Codec":
+        """A codec for a part of the picture that begins on a cell."""
+        ...
+
+    def segments(self) -> Sequence[Segment]: ...
+
+    def for_segment(self, segment: Segment) -> "Codec": ...
+
+    def encode(self, picture: Tensor) -> Tensor: ...
+
+    def decode(self, latent: Tensor) -> Tensor: ...
+
+    def linearised(self, latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The picture, and what turns a gradient at it into the gradient at the latent."""
+        ...
+
+    def cells(self, plane: Tensor) -> Tensor:
+        """The mean of a picture-sized plane over each latent cell."""
+        ...
+
+
+@dataclass(frozen=True)
+class Run:
+    codec: Codec
+    sigmas: Sequence[float]
+    seed: int = 0
+    noise: Tensor | None = None
+    """The noise in the first x. None if the run takes over from another sampler."""
+    free: Tensor | float = 1.0
+    """0 where the host's own noise mask fixes the latent."""
+    noise_scale: float = 1.0
+    """The RMS of pure noise."""
+    sigma_at: Callable[[float], float] = lambda share: 1 - share
+    """At a share of the way through sampling."""
+    gradients: Callable[[], AbstractContextManager[object]] = torch.enable_grad
+    tick: Callable[[Tensor], None] = lambda denoised: None
+    """Shows the user that an iteration is done."""
+    settings: Settings = field(default_factory=Settings)
+
+    def fresh_noise(self, like: Tensor, sigma: float, turn: int) -> Tensor:
+        # Seeded by sigma too, so that the second half of a split run does not repeat the first half's noise.
+        generator = torch.Generator(like.device).manual_seed(hash((self.seed, round(sigma * 1e4), turn)) % 2**63)
+        return self.noise_scale * torch.randn(like.shape, generator=generator, device=like.device)
+
+    def next_sigma(self, sigma: float) -> float:
+        return next((s for s in self.sigmas if s < sigma * (1 - 1e-5)), 0)
+
+    def steps_above(self, sigma: float) -> int:
+        return sum(s > sigma for s in self.sigmas)

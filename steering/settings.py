@@ -1,0 +1,51 @@
+"""The sampler's tuned constants. One set serves every model, size and number of steps."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    trust: int = 8
+    """What a sampler adds to Euler's step assumes a smooth path, so it is weighted by this power of c."""
+
+    inpaint_gap: float = 0.22
+    """The fall in sigma between passes through the VAE, so that their number does not grow with the steps."""
+    inpaint_context: int = 8
+    """The cells round a hole that pass through the VAE with it."""
+    inpaint_keep: float = 0.87
+    """Of a known cell's noise, which remembers past corrections. Under 1, they cannot pile up."""
+    inpaint_churn: float = 4
+    """Fresh noise lets a hole adapt to its surroundings."""
+
+    restore_gap: float = 0.09
+    """As `inpaint_gap`."""
+    restore_from: float = 0.88
+    """Above this sigma, a sharp picture and its blurred guess look alike, so the passes are saved."""
+    restore_keep: float = -0.4
+    """Partly reversing the noise undoes the details that it, and not the observation, has just caused."""
+    restore_last: float = 0.8
+    """The gain of the last correction, which no model call follows to clean."""
+    dither: float = 0.045
+    """An encoder magnifies faint patterns in a smooth picture. Under this much grain it answers in proportion."""
+    colour_until: float = 0.4
+    """Under this sigma, a model no longer mends a wrong hue."""
+
+    edit_churn: tuple[float, float] = 1, 4
+    """With none and with all of the source's detail kept. Fresh noise builds an edit up, but alone leaves mush."""
+
+    push: float = 0.09
+    """The RMS of a soft goal's push, where it acts, if there are `usual_pushes`."""
+    usual_pushes: int = 20
+    """Pushes add up like a random walk, so their size falls with the root of their number."""
+    most_push: float = 2.0
+    """Times `push`: a model call cannot clean more."""
+    recurrence_eta: float = 0.4
+    """The share of fresh noise in a self-recurrence. The rest is the seed's, which anchors the pose."""
+    shapes_until: float = 0.5
+    """By this sigma the large shapes are settled, so a loss that composes them recurs above it."""
+    probe: float = 0.1
+    """The RMS of the nudge that finds the model's Jacobian, against the noise's."""
+    probed_push: float = 0.7
+    """Times `push`, since the model keeps all of a push along its own answer."""
+    probed_tint: float = 0.25
+    """What is kept of that answer's mean, which would run away."""

@@ -1,0 +1,60 @@
+"""The steered step. FlowChef, FlowDPS, DDNM, DDIM and self-recurrence are all choices of its `Move`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .run import Codec, Denoiser
+
+
+class Move(NamedTuple):
+    """How a step differs from Euler's."""
+
+    shift: Tensor
+    """δ."""
+    keep: Tensor
+    """c: how much of its noise each cell keeps, up to 1; below 0, it is reversed. DDIM's eta is sqrt(1 - c²)."""
+
+    def to(
+        self, sigma: float, denoised: Tensor, noise: Tensor, fresh: Tensor | float, variance: Tensor | float = 1
+    ) -> Tensor:
+        """x' = (1-s') D + δ + s' (c e + sqrt(1-c²) ξ), for a noise e of that variance."""
+        renewed = self.keep * noise + (1 - self.keep**2 * variance).sqrt() * fresh
+        return (1 - sigma) * denoised + self.shift + sigma * renewed
+
+
+def noise_in(x: Tensor, denoised: Tensor, sigma: float) -> Tensor:
+    """e."""
+    return (x - (1 - sigma) * denoised) / sigma
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model call, and where the sampler goes from it. All goals share it, so it is decoded once at most."""
+
+    sigma: float
+    next_sigma: float
+    denoised: Tensor
+    codec: Codec
+    x: Tensor | None = None
+    denoiser: Denoiser | None = None
+    """What turned `x` into `denoised`, unless a goal has wrapped it."""
+    decoded: Tensor | None = None
+    """`denoised` as a picture, if that is at hand already."""
+    is_shared: bool = False
+    """Whether there are several goals."""
+
+    @cached_property
+    def picture(self) -> Tensor:
+        return (self.codec.decode(self.denoised) if self.decoded is None else self.decoded).clamp(0, 1)
+
+    def churned(self, rate: float) -> float:
+        """The c that renews noise at a `rate` which holds for any number of steps."""
+        return (self.next_sigma * (1 - self.sigma) / (self.sigma * (1 - self.next_sigma))) ** rate
+
+
+def share(strength: float, sigma: float, next_sigma: float) -> float:
+    """How much of a step is steered. A goal acts for the first `strength` of the way from noise to picture."""
+    return min(1.0, max(0.0, (sigma - 1 + strength) / (sigma - next_sigma)))
