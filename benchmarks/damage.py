@@ -105,6 +105,8 @@ class Damage:
             "blur_sigma": sigma,
             "noise": -1.0 if self.jpeg else math.hypot(self.noise, self.grain),
         }
+        if self.jpeg and not (sigma or self.defocus or self.shake or self.scale > 1):
+            inputs["blur_sigma"] = -1.0  # there is nothing to state, and this has the noise measured
         if (kernel := self.kernel(seed)) is not None:
             inputs["kernel"] = torch.from_numpy(kernel / kernel.max()).float()[None, :, :, None].expand(-1, -1, -1, 3)
         return inputs

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..colour import luma, to_opponent
 from ..masks import fill
-from ..resample import centred, shrink_to
+from ..resample import blur, centred, shrink_to
 from .focus import Focus
 from .grain import measure_noise
 from .jpeg import find_jpeg
@@ -83,9 +83,17 @@ def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[T
     if (focus := Focus.of(picture, known, noise)) is None:
         return None, 0, "Your input is too small to show a blur. "
     if stated is not None and (misfit := focus.misfit_of(stated, scale)) is not None:
-        kernel = _right_way_up(replace(hints.operator, greyscale=False), stated, picture, known, noise)
-        turned = ", turned by 180 degrees" * (kernel is not stated)
-        return kernel, doubt(misfit), f"Your input has the blur that you stated{turned}. "
+        kernel, turned = stated, stated.flip(0, 1)
+        is_lopsided = (stated - turned).norm() > 0.3 * stated.norm()
+        if is_lopsided and _clutter(picture, known, noise, Operator(scale, turned)) < 0.99 * _clutter(
+            picture, known, noise, Operator(scale, stated)
+        ):
+            kernel = turned
+        return (
+            kernel,
+            doubt(misfit),
+            f"Your input has the blur that you stated{', turned by 180 degrees' * (kernel is turned)}. ",
+        )
     start = "Your input " if stated is None else "Your input does not have the blur that you stated. It "
     if focus.blur is None:
         return None, 0, f"{start}is sharp. "
@@ -93,20 +101,16 @@ def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[T
     return found.kernel(), MIRRORED if found.coarseness else doubt(focus.best.misfit), f"{start}has {found}. "
 
 
-def _right_way_up(operator: Operator, kernel: Tensor, picture: Tensor, known: Tensor, noise: Noise) -> Tensor:
-    """A spectrum cannot tell a kernel from its half turn. The wrong one leaves echoes of each edge."""
-    turned = kernel.flip(0, 1)
-    if (kernel - turned).norm() < 0.3 * kernel.norm():
-        return kernel
-    size = [min(side, 256 + 2 * reach) for side, reach in zip(picture.shape[-2:], operator.reach, strict=True)]
+def _clutter(picture: Tensor, known: Tensor, noise: Noise, operator: Operator) -> float:
+    """How far from sparse the edges are, once that blur is undone. A wrong one leaves echoes of each.
+
+    This sees what a spectrum cannot: which way up a kernel is.
+    """
+    size = [min(side, 256) for side in picture.shape[-2:]]
     part = centred(picture, size)
-    powers = Powers.of(operator, part, centred(known, size), noise, 0)
-
-    def clutter(each: Tensor) -> Tensor:
-        restored = Wiener(replace(operator, kernel=each), size, powers)(part)
-        return restored.diff(dim=2).abs().sqrt().mean() + restored.diff(dim=3).abs().sqrt().mean()
-
-    return turned if clutter(turned) < 0.99 * clutter(kernel) else kernel
+    restored = blur(Wiener(operator, size, Powers.of(operator, part, centred(known, size), noise, 0.002))(part), 0.8)
+    slopes = torch.hypot(restored.diff(dim=2)[..., 1:], restored.diff(dim=3)[..., 1:, :])
+    return float(slopes.mean() / (slopes.square().mean().sqrt() + 1e-9))
 
 
 def _kind(noise: Noise) -> str:

@@ -9,10 +9,11 @@ from .noise import LEAST, Noise
 from .spectra import as_measured, frequencies, known_patches, natural, periodogram
 
 SIDE, SMALLEST = 64, 16  # of patches
+TURNS = 6  # harmonics of the direction: a mast or a horizon puts all its power in one
 STEEPER = 0.25  # than `natural`: a picture gets the benefit of the doubt that it is smooth, and not blurred
 # In nats for each frequency, what a picture pays for half the square of each way in which it departs from that: its
-# contrast, its slope, five contrasts and two slopes that favour some directions, and more noise than was measured.
-PRICES = torch.tensor([0, 0.3, 0.01, 0.01, 0.01, 0.01, 0.01, 0.05, 0.05, 0.002])
+# contrast, its slope, contrasts and two slopes that favour some directions, and more noise than was measured.
+PRICES = torch.tensor([0, 0.3, *[0.01] * (2 * TURNS + 1), 0.05, 0.05, 0.002])
 
 
 def expected(gains: Tensor) -> Tensor:
@@ -38,7 +39,7 @@ class Evidence:
         self.dropped = 0.3 * noise.dropped(radius / step)[0] / step**2 + LEAST**2
         self.power, self.noise = power[busiest].mean(0) + self.dropped, noise.added(radius / step)[0] / step**2
         angle, slope = torch.atan2(down, across)[self.used], (radius / 0.1).log()
-        turns = [wave(times * angle) for times in (2, 4) for wave in (torch.cos, torch.sin)]
+        turns = [wave(times * angle) for times in range(2, 2 * TURNS + 1, 2) for wave in (torch.cos, torch.sin)]
         on_axis = (down * across == 0)[self.used]
         self.shapes = torch.stack([torch.ones_like(radius), slope, *turns, on_axis, slope * turns[0], slope * turns[1]])
 

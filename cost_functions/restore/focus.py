@@ -70,11 +70,12 @@ class Focus:
         while min(picture.shape[-2:]) >= 3 * SIDE:
             picture, known = F.avg_pool2d(picture, 2), F.avg_pool2d(known, 2)
             pyramid.append((picture, known))
-        for depth in reversed(range(len(pyramid))):
+        finest = cls(Evidence(*pyramid[0], noise, 1), 1)
+        for depth in reversed(range(1, len(pyramid))):
             found = cls(Evidence(*pyramid[depth], noise, 2**depth), 2**depth)
-            if found.blur and found.best.blur.spread > WIDE:
-                break
-        return found
+            if found.best.blur.spread > WIDE and found.best.misfit < finest.best.misfit + 0.06 and found.blur:
+                return found
+        return finest
 
     @cached_property
     def blur(self) -> Blur | None:
