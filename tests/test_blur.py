@@ -9,11 +9,12 @@ import pytest
 import torch
 from PIL import Image
 from scipy import ndimage
+from torchvision.transforms.v2.functional import center_crop, pil_to_tensor
 
-from flowchef.benchmarks.damage import Damage, streak
+from flowchef.benchmarks.damage import KINDS, Damage, streak
 from flowchef.cost_functions.resample import blur, resize
 from flowchef.nodes import FlowChefReport
-from helpers import as_kernel, psnr
+from helpers import SHARED, as_kernel, psnr
 from remote import N
 
 
@@ -126,3 +127,19 @@ def test_where_with_a_mask_and_a_residue_changes_those_two_places_alone(demo):
     kept, inside = where + mask == 0, (slice(None), slice(None), slice(80, None))
     assert torch.equal(result[kept], image[kept]) and psnr(result[mask > 0], image[mask > 0]) < 30
     assert psnr(result[inside], demo.image()[inside]) > psnr(image[inside], demo.image()[inside]) + 3
+
+
+@pytest.mark.parametrize("damage", [Damage(gaussian=1.5, noise=0.004), Damage(shake=9, noise=0.004)])
+def test_stripes_survive_deblurring(demo, damage):
+    blinds = 0.5 + 0.3 * torch.sin(torch.arange(128) * 2 * torch.pi / 6).view(1, -1, 1, 1)
+    truth = torch.cat([blinds.expand(1, 128, 64, 3), demo.image()[:, :, 64:]], 2)
+    image = damage(truth.movedim(-1, 1), 3).movedim(1, -1)
+    assert psnr(restored(demo, image)[0], truth) > psnr(image, truth) - 1
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="the photographs are not beside this checkout")
+def test_masts_in_a_small_picture_are_not_taken_for_a_shake(demo):
+    for path in sorted((SHARED / "data" / "photos" / "clean").iterdir()):
+        image = KINDS["soft-small"](center_crop(pil_to_tensor(Image.open(path)), 160)[None] / 255, 1008)
+        goal = demo.guide(image.movedim(1, -1), blur_sigma=-1.0)[0].links[0].goal
+        assert not re.search(r"shake about \d\d", goal.repairs[0].diagnosis.text), path.name

@@ -82,23 +82,28 @@ def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[T
         return None, 0, ""
     if (focus := Focus.of(picture, known, noise)) is None:
         return None, 0, "Your input is too small to show a blur. "
+
+    def clutter(kernel: Tensor, scale: int = scale) -> float:
+        return _clutter(picture, known, noise, Operator(scale, kernel))
+
+    def echoes(kernel: Tensor, misfit: float) -> bool:
+        """A small sample of stripes or masts can have the spectrum of a shake. The less the proof, the fewer echoes."""
+        plain = focus.smooth.blur.times(0.85 * focus.step).kernel()
+        return clutter(kernel, 1) > (1.03 + 1.5 * max(0, focus.smooth.misfit - misfit)) * clutter(plain, 1)
+
     if stated is not None and (misfit := focus.misfit_of(stated, scale)) is not None:
-        kernel, turned = stated, stated.flip(0, 1)
-        is_lopsided = (stated - turned).norm() > 0.3 * stated.norm()
-        if is_lopsided and _clutter(picture, known, noise, Operator(scale, turned)) < 0.99 * _clutter(
-            picture, known, noise, Operator(scale, stated)
-        ):
-            kernel = turned
-        return (
-            kernel,
-            doubt(misfit),
-            f"Your input has the blur that you stated{', turned by 180 degrees' * (kernel is turned)}. ",
-        )
+        turned = stated.flip(0, 1)
+        is_turned = (stated - turned).norm() > 0.3 * stated.norm() and clutter(turned) < 0.99 * clutter(stated)
+        text = "Your input has the blur that you stated" + ", turned by 180 degrees" * bool(is_turned)
+        return turned if is_turned else stated, doubt(misfit), f"{text}. "
     start = "Your input " if stated is None else "Your input does not have the blur that you stated. It "
-    if focus.blur is None:
+    fit = focus.best
+    if (found := focus.to_undo(fit)) and found.reverses and echoes(found.kernel(), fit.misfit):
+        found = focus.to_undo(fit := focus.smooth)
+    if found is None:
         return None, 0, f"{start}is sharp. "
-    found = focus.blur.times(scale)
-    return found.kernel(), MIRRORED if found.coarseness else doubt(focus.best.misfit), f"{start}has {found}. "
+    found = found.times(scale)
+    return found.kernel(), MIRRORED if found.coarseness else doubt(fit.misfit), f"{start}has {found}. "
 
 
 def _clutter(picture: Tensor, known: Tensor, noise: Noise, operator: Operator) -> float:

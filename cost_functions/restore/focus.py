@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -73,14 +73,17 @@ class Focus:
         finest = cls(Evidence(*pyramid[0], noise, 1), 1)
         for depth in reversed(range(1, len(pyramid))):
             found = cls(Evidence(*pyramid[depth], noise, 2**depth), 2**depth)
-            if found.best.blur.spread > WIDE and found.best.misfit < finest.best.misfit + 0.06 and found.blur:
+            if (
+                found.best.blur.spread > WIDE
+                and found.best.misfit < finest.best.misfit + 0.06
+                and found.to_undo(found.best)
+            ):
                 return found
         return finest
 
-    @cached_property
-    def blur(self) -> Blur | None:
-        """The blur to undo, in pixels of the whole picture. None if it is sharp."""
-        misfit, blur = self.best
+    def to_undo(self, fit: Fit) -> Blur | None:
+        """In pixels of the whole picture. None if it is sharp."""
+        misfit, blur = fit
         if self.sharp - misfit < self.proof or blur.spread < LEAST_SPREAD:
             return None
         if not blur.reverses:

@@ -1,13 +1,14 @@
 """The regularised inverse of a degradation, with a weight per frequency and colour plane."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..colour import from_opponent, to_opponent
+from ..resample import resize
 from .noise import Noise
 from .operators import Operator, fft_size
 from .spectra import as_measured, frequencies, known_patches, natural, periodogram, transfer
@@ -27,19 +28,20 @@ def _spectra(operator: Operator, size: Sequence[int], device: torch.device) -> t
     return seen[:, : columns // 2 + 1], power[:, :half] * passed[:, :half].conj()
 
 
-@dataclass(frozen=True)
-class Powers:
+class Powers(NamedTuple):
     """Of the picture and of the noise, for each plane of `to_opponent`."""
 
     contrast: Tensor
     """(planes, 1, 1): the factor of `natural`."""
     noise: Tensor
     """(planes, side, side / 2 + 1), at the frequencies of `rfft2`."""
+    excess: Tensor | None = None
+    """Likewise, what the picture has beyond what A can leave of a photograph: stripes, or a blur that is not A's. The
+    inverse neither magnifies nor removes it."""
 
     @classmethod
     def of(cls, operator: Operator, observed: Tensor, known: Tensor, noise: Noise, doubt: float) -> "Powers":
-        """From one observed picture. Whatever it has beyond what A can leave of a photograph counts as noise too, so
-        that the inverse never magnifies it."""
+        """From one observed picture."""
         side = fft_size(round(max(64, 12 * operator.resolution / operator.scale))) // 2 * 2
         radius = torch.hypot(*frequencies((side, side)))
         variance = noise.added(radius) + noise.dropped(radius)
@@ -52,15 +54,17 @@ class Powers:
         radius = torch.hypot(*frequencies((small, small)))
         floor = noise.added(radius)
         contrast = _contrast(measured, shape, floor, (radius > 1.2 / small) / (radius + 1e-9))
-        if operator.kernel is not None:
-            excess = _smoothed(measured - ALLOWED * (contrast * shape + floor)).clamp(min=0) * (radius > 2.2 / small)
-            unsure = doubt * contrast * _spectra(Operator(operator.scale), (side, side), observed.device)[0]
-            faded = 1 - transfer(operator.kernel, side, operator.scale).abs()
-            variance = variance + resampled(excess, (side, side)) + unsure * faded**2
-        return cls(contrast, variance)
+        if operator.kernel is None:
+            return cls(contrast, variance)
+        excess = _smoothed(measured - ALLOWED * (contrast * shape + floor)).clamp(min=0) * (radius > 2.2 / small)
+        unsure = doubt * contrast * _spectra(Operator(operator.scale), (side, side), observed.device)[0]
+        faded = 1 - transfer(operator.kernel, side, operator.scale).abs()
+        return cls(contrast, variance + unsure * faded**2, excess if excess.any() else None)
 
     def to(self, device: torch.device) -> "Powers":
-        return Powers(self.contrast.to(device), self.noise.to(device))
+        return Powers(
+            self.contrast.to(device), self.noise.to(device), None if self.excess is None else self.excess.to(device)
+        )
 
 
 def _smoothed(power: Tensor) -> Tensor:
@@ -103,7 +107,10 @@ class Wiener:
         self.padding = (left, columns - self.width - left, top, rows - self.height - top)
         self.margin = F.pad(torch.zeros(*size, device=device), self.padding, value=1)
         seen, self.back = _spectra(operator, (rows, columns), device)
-        self.precision = 1 / (seen + resampled(powers.noise, (rows, columns)) / (BOLDNESS * powers.contrast))
+        unit = BOLDNESS * powers.contrast
+        noise = resampled(powers.noise, (rows, columns)) / unit
+        self.excess = None if powers.excess is None else resampled(powers.excess, (rows, columns)) / unit
+        self.precision = 1 / (seen + noise + (0 if self.excess is None else self.excess))
 
     def __call__(self, observed: Tensor) -> Tensor:
         """A full-size picture, grey if the observation is."""
@@ -111,13 +118,19 @@ class Wiener:
         mean = planes.mean((2, 3), keepdim=True)
         spectrum = torch.fft.rfft2(self._extend(planes - mean)) * self.precision
         size = [scale * side for side in self.margin.shape]
+        if self.excess is not None:
+            mean = mean + self._cropped(
+                resize(torch.fft.irfft2(spectrum * self.excess, self.margin.shape), size, "bicubic")
+            )
         if scale > 1:
             spaced = planes.new_zeros(*planes.shape[:2], *size)
             spaced[..., ::scale, ::scale] = torch.fft.irfft2(spectrum, self.margin.shape)
             spectrum = torch.fft.rfft2(spaced)
-        torus = torch.fft.irfft2(spectrum * self.back, size)
-        left, _, top, _ = (scale * side for side in self.padding)
-        return from_opponent(torus[..., top : top + scale * self.height, left : left + scale * self.width] + mean)
+        return from_opponent(self._cropped(torch.fft.irfft2(spectrum * self.back, size)) + mean)
+
+    def _cropped(self, torus: Tensor) -> Tensor:
+        left, _, top, _ = (self.scale * side for side in self.padding)
+        return torus[..., top : top + self.scale * self.height, left : left + self.scale * self.width]
 
     def _extend(self, planes: Tensor) -> Tensor:
         """Fills the margin with its likeliest values. A kink there would ring."""
