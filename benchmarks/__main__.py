@@ -7,12 +7,17 @@ import comfy.utils
 import torch
 
 from ..scripts.bootstrap import ROOT
-from . import edit, hold, identity, interfaces, photographs, production, real, restore, rig, samplers, steer
+from . import edit, gaussian, hold, identity, interfaces, photographs, production, real, restore, rig, samplers, steer
 from .metrics import Lpips
 from .trials import Bench
 
 SUITES = {"restore": restore.run, "samplers": samplers.run, "interfaces": interfaces.run, "production": production.run}
-SUITES |= {"photographs": photographs.run, "real": real.pictures, "node-seconds": real.seconds}
+SUITES |= {
+    "gaussian": gaussian.run,
+    "photographs": photographs.run,
+    "real": real.pictures,
+    "node-seconds": real.seconds,
+}
 SUITES |= {"edit": edit.run, "hold": hold.run, "faces": identity.faces, "objects": identity.objects}
 SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
 
@@ -21,8 +26,8 @@ def main() -> None:
     parser = argparse.ArgumentParser("dev.py bench", description=__doc__)
     parser.add_argument("suite", nargs="?", choices=list(SUITES), default="restore")
     parser.add_argument("--count", type=int, default=8, help="pictures to report on")
-    parser.add_argument("--seeds", type=int, default=2, help="per picture; no two runs share one")
-    parser.add_argument("--lpips", type=Path, help="LPIPS weights; without them it is left out")
+    parser.add_argument("--seeds", type=int, default=2, help="per picture; energy and spread need two")
+    parser.add_argument("--lpips", type=Path, help="LPIPS weights; without them, 1 - SSIM stands in")
     parser.add_argument("--flowers", type=Path, help="a zip file with a folder of photographs for each flower")
     parser.add_argument("--recogniser", type=Path, help="an SFace or ArcFace file, with yunet_final.pth beside it")
     parser.add_argument("--judge", type=Path, help="a Python file whose likeness(a, b) compares batches of faces")

@@ -56,7 +56,7 @@ def hold(title: str, rig: Rig, cases: Sequence[Case], ways: Sequence[Way], args:
                     settings = "custom", way.published_rate, "Adam", 1e3, 1, 10000, "auto", False
                     (guidance,) = FlowChefPaperSettings.execute(guidance, *settings).args
                 samples = ours(
-                    Job(rig, case.prompt, seed, guidance, case.latent or empty, denoise=case.denoise), way.steps, None
+                    Job(rig, case.prompt, seed, guidance, case.latent or empty, denoise=case.denoise), way.steps
                 )
                 result = to_picture(FlowChefDecode.execute({"samples": samples}, rig.vae, guidance)[0])
             sheet[way.name].append(result)

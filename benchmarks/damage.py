@@ -35,6 +35,13 @@ def streak(length: float, degrees: float) -> Array:
     return np.asarray(canvas.reduce(FINE), float)
 
 
+def curve() -> Array:
+    canvas, pen, _ = _drawn(6)
+    pen.line([(24, 168), (88, 96), (168, 88), (216, 144)], fill=255, width=FINE, joint="curve")
+    path = np.asarray(canvas.reduce(FINE), float)
+    return ndimage.shift(path, np.round(7 - np.array(ndimage.center_of_mass(path))), order=0)
+
+
 def _file(values: Array) -> Image.Image:
     return Image.fromarray((255 * values.clip(0, 1)).round().astype(np.uint8))
 
@@ -53,6 +60,8 @@ class Damage:
     defocus: float = 0.0
     shake: float = 0.0
     """Its length. The seed picks its direction."""
+    drawn: Array | None = None
+    """Any other kernel."""
     shrink: float = 1
     noise: float = 0.0
     """White, and apart for each colour."""
@@ -72,7 +81,7 @@ class Damage:
     def kernel(self, seed: int) -> Array | None:
         if self.defocus:
             return disc(self.defocus)
-        return streak(self.shake, np.random.default_rng(seed).uniform(0, 180)) if self.shake else None
+        return streak(self.shake, np.random.default_rng(seed).uniform(0, 180)) if self.shake else self.drawn
 
     def blurred(self, values: Array, seed: int) -> Array:
         values = ndimage.gaussian_filter(values, (self.gaussian, self.gaussian, 0))

@@ -22,9 +22,10 @@ from ..steering.published.flowchef import PaperSettings
 from ..steering.published.presets import FLUX, INSTAFLOW, PRESETS, TABLE_8
 from ..steering.run import Denoiser
 from . import judges, report
+from .intervals import ratio
 from .meters import metered
-from .methods import Job, ours
-from .metrics import jump
+from .methods import Job, ours, unsteered
+from .metrics import detail, jump
 from .rig import Picture, Rig, spread
 from .tasks import disc_mask
 from .trials import Bench
@@ -45,7 +46,7 @@ def _with_region(guidance: Guidance, **changes: Any) -> Guidance:
 
 def flowchef(cfg: float, structure: float, job: Job) -> Any:
     return ours(
-        replace(job, rig=replace(job.rig, cfg=cfg), guidance=_with_region(job.guidance, structure=structure)), 10, None
+        replace(job, rig=replace(job.rig, cfg=cfg), guidance=_with_region(job.guidance, structure=structure)), 10
     )
 
 
@@ -56,7 +57,7 @@ def algorithm_3(preset: str, rate: float, gain: float, full_source: float, job: 
     row = row | {preset: replace(row[preset], recipe=recipe, gain=gain, full_source=full_source)}
     settings = PaperSettings(PRESETS[preset], preset=preset, edits={"change object": row})
     guidance = replace(job.guidance, published=Published(settings))
-    return ours(replace(job, guidance=guidance), 30, None)
+    return ours(replace(job, guidance=guidance), 30)
 
 
 def flowedit(cfg: float, job: Job) -> Any:
@@ -86,6 +87,7 @@ def editors() -> Iterator[tuple[str, Editor]]:
         yield f"FlowChef, CFG {cfg}, structure {structure}", partial(flowchef, cfg, structure)
     for cfg in (3.5, 5.5, 8.0):
         yield f"FlowEdit, CFG {cfg}", partial(flowedit, cfg)
+    yield "unsteered", partial(unsteered, steps=10)
     yield "Algorithm 3, Table 8", partial(algorithm_3, INSTAFLOW, 1, 2, 0.6)
     for rate, gain, full_source in ((6, 2, 0.5), (3, 2, 0.7), (3, 3, 0.5)):
         yield (
@@ -118,7 +120,7 @@ def _find_masks(rig: Rig, flowers: list[Picture], args: argparse.Namespace, grou
     for place, (picture, disc) in enumerate(_composites(rig, flowers * args.seeds, ground == "sharp")):
         job = _job(rig, picture, _another(picture.prompt, place), None, place)
         with metered() as cost:
-            image, found = FlowChefDecode.execute({"samples": ours(job, 10, None)}, rig.vae, job.guidance).args
+            image, found = FlowChefDecode.execute({"samples": ours(job, 10)}, rig.vae, job.guidance).args
         runs.append({"IoU": float((found * disc).sum() / found.maximum(disc).sum()), "calls": cost["calls"]})
         for row, each in zip(sheet.values(), (picture.pixels, found[None], to_picture(image)), strict=True):
             row.append(each)
@@ -148,10 +150,13 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
             tokens = judges.tokens(result)
             figures = {"success": float(probe(tokens) == wanted), "score": probe.score(tokens, wanted)}
             figures |= {"structure": 1000 * judges.structure_distance(tokens, seen[picture.name])}
+            figures["detail"] = float(detail(result, mask) / detail(picture.pixels, mask))
             runs.append(figures | {"seam": float(jump(result, mask) / jump(picture.pixels, mask))} | cost)
             results.append(result)
-        rows.append(report.row({"method": name}, runs))
+        rows.append({"method": name} | {key: ratio([each[key] for each in runs]) for key in runs[0]})
+        print(report.line(rows[-1]), flush=True)
         sheet[name] = results[: len(flowers)]
     contact_sheet(sheet, args.out / "edit.png")
-    rows += [_find_masks(rig, flowers, args, ground) for ground in ("blurred", "sharp")]
+    if not args.methods or "automatic mask" in args.methods:
+        rows += [_find_masks(rig, flowers, args, ground) for ground in ("blurred", "sharp")]
     report.table(rows, args.out / "edit.md")

@@ -62,7 +62,7 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
             for task in ("box-hard", "4x-noise", "blur-noise"):
                 for side, batch in SHAPES:
                     truth = F.interpolate(rig.report[0].pixels, side, mode="bilinear")
-                    inputs = TASKS[task].damage(truth, 0)
+                    inputs = TASKS[task].inputs(truth, 0)
                     inputs["image"] = inputs["image"].expand(batch, -1, -1, -1)
                     row = {"task": task, "size": f"{batch} x {side}²"}
                     ways = {

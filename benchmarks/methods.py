@@ -1,8 +1,8 @@
 """Our method and its rivals. Each turns the same job into a latent, which the same FlowChefDecode finishes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -13,11 +13,15 @@ import comfy.samplers
 import torch
 import torch.nn.functional as F
 from comfy.patcher_extension import WrappersMP
+from comfy.utils import lanczos
+from comfy_extras.nodes_differential_diffusion import DifferentialDiffusion
 from nodes import common_ksampler
 from torch import Tensor
 
+from ..cost_functions.masks import fill, grow
+from ..cost_functions.resample import blur
 from ..cost_functions.restore.observation import Observation
-from ..host.codec import VaeCodec, fold
+from ..host.codec import VaeCodec, encode_stills, fold
 from ..host.denoiser import HostDenoiser, add_prompts
 from ..host.fitting import extent
 from ..host.guidance import Guidance
@@ -27,6 +31,7 @@ from ..steering.run import Denoiser
 from .rig import Rig, call
 
 Denoise = Callable[[Tensor, float], Tensor]
+Setting = Mapping[str, Any]
 OURS = "FlowChef"
 
 
@@ -59,9 +64,15 @@ class Job:
         """1 for each latent cell of which at least that share is known."""
         return (self.codec().cells(self.observation.known) >= least).float()
 
-    def masked_latent(self, least: float) -> dict[str, Tensor]:
+    def filled(self, is_textured: bool) -> Tensor:
+        """The latent with our own stand-in in the hole, or with a smooth fill."""
+        if is_textured:
+            return self.guidance.canvases[0].samples
+        return encode_stills(self.rig.vae, fill(self.observation.values, self.observation.known))
+
+    def masked_latent(self, least: float, is_textured: bool) -> dict[str, Tensor]:
         mask = F.interpolate(1 - self.known_cells(least), self.observation.known.shape[-2:])
-        return self.latent | {"noise_mask": mask}
+        return {"samples": self.filled(is_textured), "noise_mask": mask}
 
     def ksampler(self, model: Any, steps: int, latent: dict[str, Tensor]) -> Any:
         inputs = self.seed, steps, self.rig.cfg, self.sampler, "simple", *self.prompts, latent, self.denoise
@@ -101,18 +112,22 @@ class Job:
 class Method:
     name: str
     steps: int
-    run: Callable[[Job, int, Any], Any]
-    """Takes the job, the steps and a setting."""
-    settings: Sequence[Any] = (None,)
-    """What tuning chooses from. Floats are a ladder to climb; anything else is tried in full."""
-    masks_only: bool = False
+    run: Callable[..., Any]
+    """Takes the job, the steps, and a rung of each ladder by its name."""
+    ladders: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    for_holes: bool | None = None
+    """None if it does any task."""
+    is_finished: bool = False
+    """Whether it ends with the stock decode."""
+    variant: str = ""
+    """Methods of one name share their tuning."""
 
     @property
     def label(self) -> str:
-        return f"{self.name}, {self.steps} steps"
+        return f"{self.name}, {self.steps} steps" + f", {self.variant}" * bool(self.variant)
 
 
-def ours(job: Job, steps: int, _: None) -> Any:
+def ours(job: Job, steps: int) -> Any:
     return job.ksampler(FlowChefApply.execute(job.rig.model, job.guidance)[0], steps, job.latent)
 
 
@@ -127,8 +142,24 @@ def published(backpropagate: bool) -> Callable[[Job, int, float], Any]:
     return run
 
 
-def stock_mask(job: Job, steps: int, setting: dict[str, float]) -> Any:
-    return job.ksampler(job.rig.model, steps, job.masked_latent(setting["known"]))
+def unsteered(job: Job, steps: int) -> Any:
+    return job.ksampler(job.rig.model, steps, job.latent)
+
+
+def stock_mask(job: Job, steps: int, known: float, is_textured: bool = True) -> Any:
+    return job.ksampler(job.rig.model, steps, job.masked_latent(known, is_textured))
+
+
+def differential(job: Job, steps: int, feather: int) -> Any:
+    hole = 1 - job.observation.known
+    latent = {"samples": job.filled(True), "noise_mask": blur(grow(hole, feather), feather / 2 + 0.1)}
+    return job.ksampler(DifferentialDiffusion.execute(job.rig.model)[0], steps, latent)
+
+
+def hires_fix(job: Job, steps: int, denoise: float) -> Any:
+    height, width = job.guidance.canvases[0].picture.shape[-2:]
+    latent = {"samples": encode_stills(job.rig.vae, lanczos(job.observation.values, width, height))}
+    return replace(job, denoise=denoise).ksampler(job.rig.model, steps, latent)
 
 
 def flowdps(job: Job, steps: int, rate: float) -> Any:
@@ -142,9 +173,7 @@ def flowdps(job: Job, steps: int, rate: float) -> Any:
             with torch.enable_grad():
                 fitted = fitted.detach().requires_grad_()
                 residual = 2 * seen.known * (seen.values - seen.degraded(codec.decode(fitted)))
-                distance = (
-                    seen.operators[0].scale ** 2 * adjoint(residual)[0]
-                ).norm()  # the pseudo-inverse, for a downscale
+                distance = seen.operators[0].scale ** 2 * adjoint(residual)[0].norm()  # a downscale's pseudo-inverse
                 fitted = fitted.detach() - rate * torch.autograd.grad(distance, fitted)[0]
         noise = math.sqrt(next_sigma) * (x - (1 - sigma) * denoised) / sigma + math.sqrt(
             1 - next_sigma
@@ -155,21 +184,18 @@ def flowdps(job: Job, steps: int, rate: float) -> Any:
     return job.loop(4 * even / (1 + 3 * even), step)
 
 
-def ding(job: Job, steps: int, setting: dict[str, float]) -> Any:
+def ding(job: Job, steps: int, known: float) -> Any:
     device = job.rig.model.load_device
-    target, known = (
-        job.codec().from_samples(job.latent["samples"].to(device)),
-        job.known_cells(setting["known"]).to(device),
-    )
+    target, cells = job.codec().from_samples(job.filled(True).to(device)), job.known_cells(known).to(device)
 
     def step(denoise: Denoise, x: Tensor, sigma: float, s: float) -> Tensor:
         denoised = denoise(x, sigma)
         if s == 0:
-            return denoised.lerp(target, known)
+            return denoised.lerp(target, cells)
         mean = (1 - s) * denoised + s * math.sqrt(1 - s**2) * (x - (1 - sigma) * denoised) / sigma
         probe = mean + s**2 * torch.randn_like(x)
         observed = probe + (1 - s) * (target - denoise(probe, s))
-        gain = known * s**4 / (s**4 + (1 - s) ** 2 * 1e-4)
+        gain = cells * s**4 / (s**4 + (1 - s) ** 2 * 1e-4)
         return mean.lerp(observed, gain) + s**2 * (1 - gain).sqrt() * torch.randn_like(x)
 
     return job.loop(
@@ -177,32 +203,41 @@ def ding(job: Job, steps: int, setting: dict[str, float]) -> Any:
     )
 
 
-def lanpaint(folder: Path) -> Callable[[Job, int, dict[str, Any]], Any]:
-    node = load_pack("lanpaint_pack", folder).NODE_CLASS_MAPPINGS["LanPaint_KSampler"]
-
-    def run(job: Job, steps: int, setting: dict[str, Any]) -> Any:
-        latent, model = job.masked_latent(setting["known"]), job.rig.model.clone()  # it writes to the model
-        inputs = (model, job.seed, steps, job.rig.cfg, "euler", "simple", *job.prompts, latent)
-        return call(node, *inputs, LanPaint_PromptMode=setting["mode"])[0]["samples"]
-
-    return run
+def lanpaint(node: type, job: Job, steps: int, known: float, mode: str, is_textured: bool = True) -> Any:
+    latent, model = job.masked_latent(known, is_textured), job.rig.model.clone()  # it writes to the model
+    inputs = (model, job.seed, steps, job.rig.cfg, "euler", "simple", *job.prompts, latent)
+    return call(node, *inputs, LanPaint_PromptMode=mode)[0]["samples"]
 
 
-THRESHOLDS = [{"known": share} for share in (1.0, 0.7, 0.45, 0.2)]
+THRESHOLDS: dict[str, Sequence[Any]] = {
+    "known": (0.01, 0.2, 0.45, 0.7, 0.9, 1.0)
+}  # the share of a cell that makes it known
 
 
-def _ladder(middle: float) -> list[float]:
-    return [middle * 2.0**rung for rung in range(-6, 7)]
+def _rates(middle: float) -> dict[str, list[float]]:
+    """So long that no end can win."""
+    return {"rate": [middle * 2.0**rung for rung in range(-20, 21)]}
 
 
-def rivals(lanpaint_folder: Path) -> Iterator[Method]:
-    yield Method("stock mask", 20, stock_mask, THRESHOLDS, masks_only=True)
-    yield Method("DING", 25, ding, THRESHOLDS, masks_only=True)
+def _both_fills(method: Method) -> Iterator[Method]:
+    yield replace(method, variant="textured hole")
+    yield replace(method, variant="smooth hole", run=partial(method.run, is_textured=False))
+
+
+def rivals(steps: Sequence[int], lanpaint_folder: Path) -> Iterator[Method]:
+    """Those that cost a call a step get each of our own step counts."""
+    for count in steps:
+        yield from _both_fills(Method("stock mask", count, stock_mask, THRESHOLDS, True))
+        yield Method("DifferentialDiffusion", count, differential, {"feather": (0, 1, 2, 4, 8, 16, 32)}, True)
+        denoise = {"denoise": (0.005, 0.01, 0.02, 0.04, 0.08, 0.14, 0.22, 0.32, 0.45, 0.6, 0.75, 0.9, 1.0)}
+        yield Method("hires fix", count, hires_fix, denoise, False, True)
+        yield Method("unsteered", count, unsteered, {}, True)
+    yield Method("DING", 25, ding, THRESHOLDS, True)
     if lanpaint_folder.is_dir():
-        settings = [
-            threshold | {"mode": mode} for threshold in THRESHOLDS[:3] for mode in ("Image First", "Prompt First")
-        ]
-        yield Method("LanPaint", 20, lanpaint(lanpaint_folder), settings, masks_only=True)
-    yield Method("FlowDPS", 28, flowdps, _ladder(1.5))
-    yield Method("Algorithm 1", 100, published(backpropagate=False), _ladder(0.02))
-    yield Method("Algorithm 2", 15, published(backpropagate=True), _ladder(0.08))
+        run = partial(lanpaint, load_pack("lanpaint_pack", lanpaint_folder).NODE_CLASS_MAPPINGS["LanPaint_KSampler"])
+        yield from _both_fills(
+            Method("LanPaint", 20, run, THRESHOLDS | {"mode": ("Prompt First", "Image First")}, True)
+        )
+    yield Method("FlowDPS", 28, flowdps, _rates(1.5))
+    yield Method("Algorithm 1", 100, published(backpropagate=False), _rates(0.01))
+    yield Method("Algorithm 2", 15, published(backpropagate=True), _rates(0.04))

@@ -1,6 +1,10 @@
-"""Scores of one result against its truth, both shaped (1, 3, height, width)."""
+"""Scores of results against their truth, each shaped (1, 3, height, width)."""
 
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from math import sqrt
 from pathlib import Path
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +13,8 @@ from kornia.metrics import psnr, ssim
 from safetensors.torch import load_file
 from torch import Tensor
 from torchvision.models import alexnet
+
+Distance = Callable[[Tensor, Tensor], float]
 
 
 class Lpips:
@@ -31,7 +37,9 @@ class Lpips:
 
 
 def detail(picture: Tensor, region: Tensor) -> Tensor:
-    return ((picture - box_blur(picture, 3)).abs() * region).sum()
+    """The high-pass RMS there."""
+    power = (picture - box_blur(picture, 3)).square()
+    return ((power * region).mean() / region.mean()).sqrt()
 
 
 def jump(picture: Tensor, hole: Tensor) -> Tensor:
@@ -40,16 +48,18 @@ def jump(picture: Tensor, hole: Tensor) -> Tensor:
     return down + across
 
 
-def score(result: Tensor, truth: Tensor, hole: Tensor | None, lpips: Lpips | None) -> dict[str, float]:
-    """Detail and seam are ratios to the truth's own, so 1 is right. Detail under 1 is mush; over 1, grain."""
-    region = torch.ones(()) if hole is None else hole
-    scores = {
-        "psnr": float(psnr(result, truth, 1.0)),
-        "ssim": float(ssim(result, truth, 11).mean()),
-        "detail": float(detail(result, region) / detail(truth, region)),
-    }
-    if hole is not None:
-        scores["seam"] = float(jump(result, hole) / jump(truth, hole))
-    if lpips:
-        scores["lpips"] = lpips(result, truth)
+def dissimilarity(first: Tensor, second: Tensor) -> float:
+    """What stands in for LPIPS where that has no weights."""
+    return max(0.0, 1 - float(ssim(first, second, 11).mean()))
+
+
+def score(draws: Sequence[Tensor], truth: Tensor, hole: Tensor | None, distance: Distance) -> dict[str, float]:
+    """Of one case. True samples have the least energy, so a blur, which has the least distance, cannot win."""
+    region, errors = torch.ones(()) if hole is None else hole, [distance(each, truth) for each in draws]
+    scores = {"distance": fmean(errors), "psnr": fmean(float(psnr(each, truth, 1.0)) for each in draws)}
+    if apart := [distance(*pair) for pair in combinations(draws, 2)]:
+        scores |= {"energy": fmean(map(sqrt, errors)) - fmean(map(sqrt, apart)) / 2, "apart": fmean(apart)}
+    for name, measure in {"detail": detail, **({} if hole is None else {"seam": jump})}.items():
+        scores[name] = fmean(float(measure(each, region)) for each in draws)
+        scores[f"true {name}"] = float(measure(truth, region))
     return scores

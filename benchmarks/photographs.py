@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from kornia.metrics import psnr, ssim
+from kornia.metrics import psnr
 from nodes import VAEDecode, VAEEncode, common_ksampler
 from PIL import Image, ImageFilter
 from scipy import ndimage
@@ -83,7 +83,9 @@ def hires_fix(rig: Rig, denoise: float, damaged: Tensor, truth: Picture, _: Dama
 
 
 def _rivals(rig: Rig) -> dict[str, list[Way]]:
-    masks = product((0.3, 0.5, 0.7, 1, 1.5, 2, 3, 4.5), (0, 50, 100, 200, 350, 600, 1000, 1800, 3000), (0, 4))
+    masks = product(
+        (0.3, 0.5, 0.7, 1, 1.5, 2, 3, 4.5), (0, 50, 100, 200, 350, 600, 1000, 1800, 3000, 6000, 12000), (0, 4)
+    )
     return {
         "unsharp": [partial(unsharp, *setting) for setting in masks],
         "Richardson-Lucy": [
@@ -112,9 +114,7 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
         return [way(damage(each.pixels, seed), each, damage, seed) for seed, each in enumerate(cases, 1000)]
 
     def distance(found: Sequence[Tensor], cases: Sequence[Picture]) -> float:
-        """LPIPS, or 1 - SSIM where it has no weights."""
-        measure = bench.lpips or (lambda first, second: 1 - float(ssim(first, second, 11).mean()))
-        return fmean(measure(result, case.pixels) for result, case in zip(found, cases, strict=True))
+        return fmean(bench.distance(result, case.pixels) for result, case in zip(found, cases, strict=True))
 
     for kind in args.kinds:
         damage, sheet = KINDS[kind], {"truth": [each.pixels for each in pictures]}
@@ -130,7 +130,7 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
                 torch.stack([psnr(*pair, 1.0) for pair in zip(sheet[each], sheet["truth"], strict=True)])
                 for each in (name, "input")
             )
-            figures = {"lpips" if bench.lpips else "1 - ssim": distance(sheet[name], pictures)}
+            figures = {"distance": distance(sheet[name], pictures)}
             figures |= {"psnr": float(decibels.mean()), "worst change in dB": float((decibels - before).min())}
             setting = [each for each in getattr(way, "args", ()) if not isinstance(each, Rig | bool)]
             rows.append(report.row({"kind": kind, "method": name, "setting": setting or ""}, [figures]))

@@ -3,13 +3,12 @@
 import argparse
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from comfy.samplers import KSampler
 
 from ..host.patch import UNSTEERABLE
 from . import report
-from .methods import OURS, THRESHOLDS, Method, ours, stock_mask
+from .methods import OURS, THRESHOLDS, Method, Setting, ours, stock_mask
 from .rig import spread
 from .tasks import TASKS
 from .trials import Bench
@@ -21,16 +20,16 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
     steered, stock = Method(OURS, args.steps[0], ours), Method("stock mask", args.steps[0], stock_mask, THRESHOLDS)
     pictures, rows = spread(bench.rig.report, args.count), []
 
-    def lpips(task: str, sampler: str, method: Method, setting: Any = None) -> float:
+    def lpips(task: str, sampler: str, method: Method, setting: Setting) -> float:
         under = replace(bench, sampler=sampler, saved=None)
-        runs = (under.trial(task, method, setting, each, repeat) for repeat in range(args.seeds) for each in pictures)
-        return fmean(trial.figures["lpips"] for trial in runs)
+        found = under.trials(task, method, setting, pictures, args.seeds)
+        return fmean(trial.figures["distance"] for cases in found for trial in cases)
 
     for task in args.tasks:
-        euler = lpips(task, "euler", steered)
-        setting = TASKS[task].hole and bench.tune(task, stock, args.tuning_count)
+        euler = lpips(task, "euler", steered, {})
+        setting = bench.tune(task, stock, args.tuning_count) if TASKS[task].holes else {}
         for sampler in args.samplers or (name for name in KSampler.SAMPLERS if name not in UNSTEERABLE):
-            score = lpips(task, sampler, steered)
+            score = lpips(task, sampler, steered, {})
             row = {"task": task, "sampler": sampler, "lpips": score, "of Euler's": score / euler}
             if setting:
                 row["of the stock mask's"] = score / lpips(task, sampler, stock, setting)

@@ -1,20 +1,18 @@
-"""The damage that the benchmark does to pictures."""
+"""The holes and the damage of the restore suite."""
 
-import io
 import random
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
+from torchvision.transforms.v2.functional import pil_to_tensor
 
-from ..cost_functions.resample import gaussian_kernel
-from ..cost_functions.restore.operators import Operator, blur_kernel
 from ..host.images import to_image
+from .damage import Damage, curve
 
 Painter = Callable[[ImageDraw.ImageDraw, int, random.Random], None]
 
@@ -38,61 +36,40 @@ def disc_mask(size: int, radius: float, down: float = 0, across: float = 0) -> T
     return ((line[:, None] - down) ** 2 + (line - across) ** 2 < radius**2).float()[None, None]
 
 
-def _shake() -> Tensor:
-    canvas = Image.new("L", (15 * 8, 15 * 8))
-    ImageDraw.Draw(canvas).line([(12, 84), (44, 48), (84, 44), (108, 72)], fill=255, width=8, joint="curve")
-    return pil_to_tensor(canvas.reduce(8))[0].float()
-
-
 @dataclass(frozen=True)
 class Task:
-    hole: Painter | None = None
-    scale: int = 1
-    blur_sigma: float = 0.0
-    kernel: Tensor | None = None
-    noise: float = 0.0
-    jpeg: int = 0
+    damage: Damage = field(default_factory=Damage)
+    holes: Sequence[Painter] = ()
+    """Each picture is a case with each."""
 
-    def damage(self, truth: Tensor, seed: int) -> dict[str, Any]:
-        """The inputs of DegradationLoss. The noise level is not among them: it must be estimated."""
-        kernel = None if self.kernel is None else self.kernel / self.kernel.sum()
-        # A camera blurs in light from beyond the frame, which no method is told about.
-        blurred = Operator(1, blur_kernel(self.blur_sigma, kernel))(F.pad(truth, (16,) * 4, mode="reflect"))
-        picture = F.avg_pool2d(blurred[..., 16:-16, 16:-16], self.scale)
-        picture = picture + self.noise * torch.randn(picture.shape, generator=torch.Generator().manual_seed(seed))
-        file = io.BytesIO()
-        to_pil_image((255 * picture[0].clamp(0, 1)).round().byte()).save(
-            file, "JPEG" if self.jpeg else "PNG", quality=self.jpeg
-        )
-        picture = pil_to_tensor(Image.open(file))[None] / 255
-        inputs: dict[str, Any] = {
-            "scale": self.scale,
-            "blur_sigma": self.blur_sigma,
-            "greyscale": False,
-            "strength": 1.0,
-        }
-        if kernel is not None:
-            inputs["kernel"] = (kernel / kernel.max())[None, :, :, None].expand(-1, -1, -1, 3)
-        if self.hole:
+    @property
+    def variants(self) -> range:
+        return range(max(1, len(self.holes)))
+
+    def inputs(self, truth: Tensor, seed: int, variant: int = 0) -> dict[str, Any]:
+        """Of DegradationLoss. The blur is stated, and the noise is not."""
+        picture, told = self.damage(truth, seed), self.damage.told(seed)
+        inputs: dict[str, Any] = told | {"scale": self.damage.scale, "noise": -1.0, "greyscale": False, "strength": 1.0}
+        if self.holes:
             canvas = Image.new("L", (picture.shape[-1],) * 2)
-            self.hole(ImageDraw.Draw(canvas), canvas.width, random.Random(seed))
+            self.holes[variant](ImageDraw.Draw(canvas), canvas.width, random.Random(seed))
             inputs["mask"] = pil_to_tensor(canvas) / 255
             picture = picture.masked_fill(inputs["mask"] > 0, 0.5)
         return inputs | {"image": to_image(picture)}
 
 
 # "easy" and "hard" are the settings of the paper's section 5.1.1.
+HOLES = {"box-easy": box(20 / 64), "box-hard": box(30 / 64), "strokes": strokes}
 TASKS = {
-    "box-easy": Task(hole=box(20 / 64)),
-    "box-hard": Task(hole=box(30 / 64)),
-    "strokes": Task(hole=strokes),
-    "4x": Task(scale=4),
-    "4x-noise": Task(scale=4, noise=0.02),
-    "blur-noise": Task(blur_sigma=3, noise=0.02),
-    "upscale-easy": Task(scale=2, noise=0.05),
-    "upscale-hard": Task(scale=4, noise=0.05),
-    "blur-easy": Task(blur_sigma=1, noise=0.05),
-    "blur-hard": Task(kernel=gaussian_kernel(10)[35:46, 35:46], noise=0.05),
-    "motion": Task(kernel=_shake(), noise=0.01),
-    "2x-jpeg": Task(scale=2, jpeg=40),
+    "holes": Task(holes=list(HOLES.values())),
+    "4x": Task(Damage(shrink=4)),
+    "4x-noise": Task(Damage(shrink=4, noise=0.02)),
+    "blur-noise": Task(Damage(gaussian=3, noise=0.02)),
+    "2x-jpeg": Task(Damage(shrink=2, jpeg=40)),
+    "motion": Task(Damage(drawn=curve(), noise=0.01)),
+    "upscale-easy": Task(Damage(shrink=2, noise=0.05)),
+    "upscale-hard": Task(Damage(shrink=4, noise=0.05)),
+    "blur-easy": Task(Damage(gaussian=1, noise=0.05)),
+    "blur-hard": Task(Damage(drawn=np.exp(-(np.mgrid[-5:6, -5:6] ** 2).sum(0) / 200), noise=0.05)),
+    **{name: Task(holes=[hole]) for name, hole in HOLES.items()},
 }

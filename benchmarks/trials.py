@@ -1,20 +1,21 @@
-"""Runs one method on one picture, and tunes rivals."""
+"""Runs one method on one case, and tunes rivals."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import torch
+from nodes import VAEDecode
 from torch import Tensor
 
 from ..host.images import to_picture
 from ..nodes import DegradationLoss, FlowChefDecode
 from .meters import PeakMemory, metered
-from .methods import OURS, Job, Method
-from .metrics import Lpips, score
+from .methods import OURS, Job, Method, Setting
+from .metrics import Distance, Lpips, dissimilarity, score
 from .rig import Picture, Rig, spread
 from .tasks import TASKS
 
@@ -34,60 +35,80 @@ class Bench:
     """Where rivals' latents and costs are kept, so that an interrupted run can go on."""
     sampler: str = "euler"
 
-    def trial(self, task: str, method: Method, setting: Any, picture: Picture, repeat: int = 0) -> Trial:
-        digest = hashlib.sha256(f"{picture.name} {repeat}".encode()).digest()
-        seed = int.from_bytes(digest[:4], "big")
-        inputs = TASKS[task].damage(picture.pixels, seed)
+    @property
+    def distance(self) -> Distance:
+        return self.lpips or dissimilarity
+
+    def trial(
+        self, task: str, method: Method, setting: Setting, picture: Picture, draws: int = 1, variant: int = 0
+    ) -> Trial:
+        digest = hashlib.sha256(f"{picture.name} {variant}".encode()).digest()
+        seed, results, costs = int.from_bytes(digest[:4], "big"), [], []
+        inputs = TASKS[task].inputs(picture.pixels, seed, variant)
         self.rig.encode(picture.prompt), self.rig.encode("")  # cached, and so left out of the time
         with metered() as preparing:
             guidance, latent = DegradationLoss.execute(self.rig.vae, **inputs).args
-        # Another seed than the damage had, or the sampler's noise would repeat the picture's.
-        samples, sampling = self._sample(
-            task, method, setting, Job(self.rig, picture.prompt, seed + 1, guidance, latent, self.sampler)
-        )
-        with metered() as finishing:
-            result = to_picture(FlowChefDecode.execute({"samples": samples}, self.rig.vae, guidance)[0])
-        cost = {key: preparing[key] + sampling[key] + finishing[key] for key in sampling}
-        return Trial(
-            to_picture(inputs["image"]), result, score(result, picture.pixels, inputs.get("mask"), self.lpips) | cost
-        )
+        for draw in range(1, draws + 1):  # not the damage's seed, or the sampler's noise would repeat the picture's
+            job = Job(self.rig, picture.prompt, seed + draw, guidance, latent, self.sampler)
+            samples, sampling = self._sample(task, method, setting, job)
+            with metered() as finishing:
+                if method.is_finished:
+                    (image,) = VAEDecode().decode(self.rig.vae, {"samples": samples})
+                else:
+                    image = FlowChefDecode.execute({"samples": samples}, self.rig.vae, guidance)[0]
+            results.append(to_picture(image))
+            costs.append({key: preparing[key] + sampling[key] + finishing[key] for key in sampling})
+        figures = score(results, picture.pixels, inputs.get("mask"), self.distance)
+        return Trial(to_picture(inputs["image"]), results[0], figures | means(costs))
 
-    def _sample(self, task: str, method: Method, setting: Any, job: Job) -> tuple[Tensor, dict[str, float]]:
-        key = hashlib.sha256(
-            repr((task, method.label, setting, job.seed, job.rig.cfg, job.latent["samples"].shape)).encode()
-        )
-        file = self.saved / f"{key.hexdigest()[:24]}.pt" if self.saved and method.name != OURS else None
+    def trials(
+        self, task: str, method: Method, setting: Setting, pictures: Sequence[Picture], draws: int = 1
+    ) -> list[list[Trial]]:
+        """For each picture, its cases."""
+        variants = TASKS[task].variants
+        return [[self.trial(task, method, setting, each, draws, variant) for variant in variants] for each in pictures]
+
+    def _sample(self, task: str, method: Method, setting: Setting, job: Job) -> tuple[Tensor, dict[str, float]]:
+        case = task, method.label, sorted(setting.items()), job.seed, job.rig.cfg, job.latent["samples"].shape
+        key = hashlib.sha256(repr(case).encode()).hexdigest()[:24]
+        file = self.saved / f"{key}.pt" if self.saved and method.name != OURS else None
         if file and file.exists():
             samples, cost = torch.load(file, weights_only=True)
             return samples, cost
         with metered() as cost:
-            samples = method.run(job, method.steps, setting)
+            samples = method.run(job, method.steps, **setting)
         if file:
             torch.save((samples, dict(cost)), file)
         return samples, cost
 
-    def peak_megabytes(self, task: str, method: Method, setting: Any) -> float:
+    def peak_megabytes(self, task: str, method: Method, setting: Setting) -> float:
         """From a run of its own, since tracking is slow; and a short one, since the peak is that of a step."""
         with PeakMemory() as memory:
             replace(self, lpips=None, saved=None).trial(task, replace(method, steps=3), setting, self.rig.tuning[0])
         return memory.peak / 1e6
 
-    def tune(self, task: str, method: Method, count: int) -> Any:
-        """The setting with the best LPIPS on the tuning pictures, or the best SSIM where LPIPS has no weights."""
+    def tune(self, task: str, method: Method, count: int) -> Setting:
+        """Climbs each ladder in turn from its middle: by energy for holes, and by distance for the rest."""
+        ladders, draws = method.ladders, 2 if TASKS[task].holes else 1
+
+        def setting(rungs: Sequence[int]) -> Setting:
+            return {name: ladders[name][rung] for name, rung in zip(ladders, rungs, strict=True)}
 
         @cache
-        def badness(place: int) -> float:
-            runs = [
-                self.trial(task, method, method.settings[place], picture).figures
-                for picture in spread(self.rig.tuning, count)
-            ]
-            return fmean(figures.get("lpips", -figures["ssim"]) for figures in runs)
+        def badness(*rungs: int) -> float:
+            found = self.trials(task, method, setting(rungs), spread(self.rig.tuning, count), draws)
+            return fmean(each.figures.get("energy", each.figures["distance"]) for cases in found for each in cases)
 
-        places = range(len(method.settings))
-        if not isinstance(method.settings[0], float):
-            return method.settings[min(places, key=badness)]
-        best = len(places) // 2
-        for direction in (1, -1):
-            while best + direction in places and badness(best + direction) < badness(best):
-                best += direction
-        return method.settings[best]
+        best = [len(ladder) // 2 for ladder in ladders.values()]
+        for place, ladder in enumerate(ladders.values()):
+            for direction in (1, -1):
+                while 0 <= (rung := best[place] + direction) < len(ladder):
+                    other = [*best[:place], rung, *best[place + 1 :]]
+                    if badness(*other) >= badness(*best):
+                        break
+                    best = other
+        return setting(best)
+
+
+def means(runs: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: fmean(figures[key] for figures in runs) for key in runs[0]}

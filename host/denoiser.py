@@ -48,6 +48,7 @@ class HostDenoiser:
     """The guider's own, with its CFG and every patch."""
     shape: torch.Size
     sigma: Tensor
+    may_skip: bool = False
 
     def __call__(self, x: Tensor) -> Tensor:
         comfy.model_management.throw_exception_if_processing_interrupted()

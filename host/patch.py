@@ -109,13 +109,14 @@ class Patch:
         trajectory = Trajectory((self.guidance.published or DefaultMethod)(aims, run), run)
         progress.iterations = trajectory.method.iterations
 
-        def predict(inner: WrapperExecutor, x: Tensor, sigma: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        def predict(inner: WrapperExecutor, x: Tensor, sigma: Tensor, options: dict[str, Any], *args: Any) -> Tensor:
             if x.shape != noise.shape:
                 raise ValueError(
                     f"The {_name(executor.class_obj)} sampler works on tiles, which FlowChef cannot steer."
                 )
             s = float(sigma.flatten()[0])  # the one value a call reads back from the device
-            denoiser = HostDenoiser(guider, lambda state, sigma: inner(state, sigma, *args, **kwargs), x.shape, sigma)
+            may_skip = not options.get("sampler_post_cfg_function")  # as the CFG++ samplers have
+            denoiser = HostDenoiser(guider, lambda *state: inner(*state, options, *args), x.shape, sigma, may_skip)
             return unfold(trajectory.denoise(denoiser, fold(x), s), x.shape[2:-2]) if s > 0 else x
 
         def check_patched() -> None:

@@ -25,6 +25,8 @@ class DefaultMethod:
         ]
         self.pushes, self.recurred = Pushes(self.losses, run), 0
         self.iterations = self.pushes.recurrences
+        self.before: tuple[float, Tensor] | None = None
+        """The last step's sigma and corrected D."""
 
     def evaluate(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
         """With self-recurrence: steps that stay at their sigma, push, renew some noise there, and ask again."""
@@ -47,13 +49,19 @@ class DefaultMethod:
             part = min(1.0, (step.sigma - step.next_sigma) / (above - self.run.next_sigma(above)))  # a sampler's stage
             step, shift, _ = self._push(step)
             push = part * shift
-        delta, total, keep = torch.zeros_like(step.denoised), step.denoised.new_zeros(()), step.denoised.new_ones(())
+        delta, total = torch.zeros_like(step.denoised), step.denoised.new_zeros(())
+        keep, drawn = step.denoised.new_ones(()), None
         for constraint, weight in self._acting(step.sigma, step.next_sigma):
             if correction := constraint.correction(step):
                 delta = delta + weight * correction.delta
                 total = total + weight * correction.weight
                 keep = torch.minimum(keep, 1 - weight * (1 - correction.keep))
-        return Move(push + (1 - step.next_sigma) * delta / total.clamp(min=1), keep)
+                drawn = weight * correction.drawn if drawn is None else drawn.minimum(weight * correction.drawn)
+        delta = delta / total.clamp(min=1)
+        before, self.before = self.before, (step.sigma, step.denoised + delta)
+        if drawn is not None and before and before[0] > step.sigma:
+            push = push + drawn * step.second_order(keep, before[0]) * (self.before[1] - before[1])
+        return Move(push + (1 - step.next_sigma) * delta, keep)
 
     def _acting(self, sigma: float, next_sigma: float) -> list[tuple[Constraint, float]]:
         """Each with its share of that step."""
@@ -61,6 +69,8 @@ class DefaultMethod:
 
     def _ask(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
         for each, _ in self._acting(sigma, self.run.next_sigma(sigma)):
+            if not self.is_shared and (settled := each.settled(sigma)) is not None and denoiser.may_skip:
+                return Step(sigma, sigma, settled.expand_as(x).clone(), self.run.codec, x)
             if isinstance(each, DenoiserWrapper):
                 return Step(
                     sigma, sigma, each.denoise(denoiser, x, sigma, arrival), self.run.codec, x, is_shared=self.is_shared

@@ -18,6 +18,8 @@ class Correction(NamedTuple):
     """How much of each cell the constraint speaks for, 0 to 1. Those that overlap share the cell."""
     keep: Tensor
     """As in `Move`."""
+    drawn: Tensor
+    """How much of each cell the model is drawing, and so gets the second-order term."""
 
 
 class Constraint(ABC):
@@ -29,6 +31,10 @@ class Constraint(ABC):
     def known(self, sigma: float) -> Tensor | float:
         """How much of each cell must come out exactly, and so is closed to losses."""
         return 0.0
+
+    def settled(self, sigma: float) -> Tensor | None:
+        """D, if whatever the model said at this sigma would be overruled."""
+        return None
 
 
 class DenoiserWrapper(ABC):

@@ -15,6 +15,11 @@ from .timing import Segment
 class Denoiser(Protocol):
     """The model at one sigma, with the user's CFG and patches. It turns x into D."""
 
+    @property
+    def may_skip(self) -> bool:
+        """False if the sampler listens in on the call."""
+        ...
+
     def __call__(self, x: Tensor) -> Tensor: ...
 
     def ask(self, *queries: tuple[Tensor, object]) -> Sequence[Tensor]:

@@ -5,26 +5,21 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
-    trust: int = 8
-    """What a sampler adds to Euler's step assumes a smooth path, so it is weighted by this power of c."""
-
     inpaint_gap: float = 0.22
     """The fall in sigma between passes through the VAE, so that their number does not grow with the steps."""
     inpaint_context: int = 8
     """The cells round a hole that pass through the VAE with it."""
-    inpaint_keep: float = 0.87
-    """Of a known cell's noise, which remembers past corrections. Under 1, they cannot pile up."""
-    inpaint_churn: float = 4
-    """Fresh noise lets a hole adapt to its surroundings."""
+    inpaint_keep: float = 0.9
+    """Kept noise remembers past corrections. Under 1 they cannot pile up, and the hole can adapt to them."""
 
-    restore_gap: float = 0.09
+    restore_gap: float = 0.12
     """As `inpaint_gap`."""
-    restore_from: float = 0.88
-    """Above this sigma, a sharp picture and its blurred guess look alike, so the passes are saved."""
-    restore_keep: float = -0.4
-    """Partly reversing the noise undoes the details that it, and not the observation, has just caused."""
-    restore_last: float = 0.8
-    """The gain of the last correction, which no model call follows to clean."""
+    restore_from: float = 0.92
+    """Above this sigma, a sharp picture and its blurred guess look alike, so the model is not asked."""
+    restore_keep: float = 0.7
+    """As `inpaint_keep`. It is lower, since corrections through the VAE are less exact."""
+    restore_gain: float = 0.7
+    """An encoder magnifies a change to a blurred picture, so the whole of it would overshoot."""
     dither: float = 0.045
     """An encoder magnifies faint patterns in a smooth picture. Under this much grain it answers in proportion."""
     colour_until: float = 0.4

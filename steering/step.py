@@ -15,13 +15,11 @@ class Move(NamedTuple):
     shift: Tensor
     """δ."""
     keep: Tensor
-    """c: how much of its noise each cell keeps, up to 1; below 0, it is reversed. DDIM's eta is sqrt(1 - c²)."""
+    """c: how much of its noise each cell keeps, 0 to 1. DDIM's eta is sqrt(1 - c²)."""
 
-    def to(
-        self, sigma: float, denoised: Tensor, noise: Tensor, fresh: Tensor | float, variance: Tensor | float = 1
-    ) -> Tensor:
-        """x' = (1-s') D + δ + s' (c e + sqrt(1-c²) ξ), for a noise e of that variance."""
-        renewed = self.keep * noise + (1 - self.keep**2 * variance).sqrt() * fresh
+    def to(self, sigma: float, denoised: Tensor, noise: Tensor, fresh: Tensor | float) -> Tensor:
+        """x' = (1-s') D + δ + s' (c e + sqrt(1-c²) ξ)."""
+        renewed = self.keep * noise + (1 - self.keep**2).sqrt() * fresh
         return (1 - sigma) * denoised + self.shift + sigma * renewed
 
 
@@ -49,6 +47,16 @@ class Step:
     @cached_property
     def picture(self) -> Tensor:
         return (self.codec.decode(self.denoised) if self.decoded is None else self.decoded).clamp(0, 1)
+
+    def second_order(self, keep: Tensor, sigma_before: float) -> Tensor:
+        """The δ that gives back the variance which this step loses, for each unit that D has changed since the last.
+
+        The step puts the mean D where a draw of x0 belongs, with the weight k. D's last change stands in for their
+        difference, scaled as if D were linear in s², as a Gaussian's is near the end.
+        """
+        s, t = self.sigma, self.next_sigma
+        k = 1 - t - keep * t * (1 - s) / s
+        return k * min(0.75, s * (s - t) / (sigma_before**2 - s**2))
 
     def churned(self, rate: float) -> float:
         """The c that renews noise at a `rate` which holds for any number of steps."""

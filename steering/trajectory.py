@@ -45,7 +45,8 @@ class Trajectory:
     def __init__(self, method: Method, run: Run) -> None:
         self.method, self.run = method, run
         self.offset: Tensor | float = 0.0
-        self.trust = torch.ones(())
+        self.follows = torch.tensor(True)
+        """Where the sampler's own step counts. What it adds to Euler's assumes a smooth path, with no noise renewed."""
         self.last: tuple[Step, Tensor] | None = None
         """With the noise in the sampler's own x."""
         self.visits: Counter[int] = Counter()
@@ -67,17 +68,15 @@ class Trajectory:
         if sigma < step.sigma * (1 - 1e-5):
             step = replace(step, next_sigma=sigma)
             move = self.method.move(step)
-            arrival, self.trust = (step, move), move.keep.clamp(min=0) ** self.run.settings.trust
-        trust = self.trust
+            arrival, self.follows = (step, move), move.keep == 1
         if sigma == 0:
-            return x + free * (move.shift - (1 - trust) * (x - step.denoised)), arrival
+            return x + free * (move.shift - ~self.follows * (x - step.denoised)), arrival
         after = noise_in(x, step.denoised, sigma)
         kept = self._dot(before, after) / (self._dot(before, before) + 1e-12)  # 1 for Euler, 0 for LCM
-        noise = (1 - trust) * (before + self.offset) + trust * (after + kept * self.offset)
-        variance = 1 - 2 * trust * (1 - trust) * (1 - kept.clamp(0, 1))
+        noise = torch.where(self.follows, after + kept * self.offset, before + self.offset)
         self.visits[round(sigma * 1e4)] += 1
         fresh = self.run.fresh_noise(x, sigma, self.visits[round(sigma * 1e4)])
-        return x + free * (move.to(sigma, step.denoised, noise, fresh, variance) - x), arrival
+        return x + free * (move.to(sigma, step.denoised, noise, fresh) - x), arrival
 
     def _dot(self, a: Tensor, b: Tensor) -> Tensor:
         return (self.run.free * a * b).sum((1, 2, 3), keepdim=True)

@@ -71,5 +71,6 @@ def run(trajectory, denoise, x, sigmas=SIGMAS, step=euler, states=None):
                 states.append(state.detach().clone())
             return denoise(state, s)
 
+        seen.may_skip = True
         x = step(x, trajectory.denoise(seen, x, s), s, t)
     return trajectory.arrive(x, sigmas[-1])[0]

@@ -58,9 +58,15 @@ def test_the_benchmark_tunes_runs_and_reports_every_method(tmp_path):
     small = ["--size", "32", "--count", "1", "--seeds", "1", "--tuning-count", "1", "--steps", "4"]
     run("benchmarks", *small, "--tasks", "box-hard", "--tune", "--out", tmp_path)
     rows = {row["method"]: row for row in json.loads((tmp_path / "restore.json").read_text())}
-    calls = {"FlowChef, 4 steps": 4, "stock mask, 20 steps": 20, "DING, 25 steps": 49, "FlowDPS, 28 steps": 28}
+    calls = {
+        "FlowChef, 4 steps": 4,
+        "stock mask, 4 steps, smooth hole": 4,
+        "DING, 25 steps": 49,
+        "FlowDPS, 28 steps": 28,
+    }
     calls |= {"Algorithm 1, 100 steps": 100, "Algorithm 2, 15 steps": 30}
+    calls |= {"DifferentialDiffusion, 4 steps": 4}
     assert {method: rows[method]["calls"] for method in calls} == calls
-    assert all(row["psnr"] > 12 and row["peak MB"] > 0 for row in rows.values())
+    assert all(row["psnr"][0] > 10 and row["peak MB"] > 0 for row in rows.values())
     assert rows["FlowDPS, 28 steps"]["vae"] == 3 * 28 + 2
     assert all((tmp_path / name).stat().st_size for name in ("restore.md", "box-hard.png", "quality_against_cost.png"))

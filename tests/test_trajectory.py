@@ -32,7 +32,7 @@ def left_half():
     return known
 
 
-@pytest.mark.parametrize("keep", [1.0, 0.6, 0.0, -0.4])
+@pytest.mark.parametrize("keep", [1.0, 0.6, 0.0])
 def test_offset_under_euler_is_the_written_out_step(keep):
     x, target, denoise = torch.randn(SHAPE), torch.rand(SHAPE), field()
     result = run(Trajectory(Towards(target, keep), RUN), denoise, x)

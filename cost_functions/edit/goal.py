@@ -86,7 +86,9 @@ class TwinDenoiser(DenoiserWrapper, Constraint):
     def correction(self, step: Step) -> Correction:
         (least, most), outside = self.run.settings.edit_churn, self.known(step.sigma)
         rate = least + (most - least) * min(region.detail for region in self.goal.regions) ** 2
-        return Correction(torch.zeros_like(step.denoised), outside, outside.new_full((), step.churned(rate)))
+        return Correction(
+            torch.zeros_like(step.denoised), outside, outside.new_full((), step.churned(rate)), 1 - outside
+        )
 
 
 def _mean3(plane: Tensor) -> Tensor:

@@ -142,4 +142,4 @@ class SourceHoldConstraint(Constraint):
         latent = codec.encode(self.goal.corrected(step.picture))
         # Offsets what the VAE will do to it, which would otherwise pile up over chained edits.
         latent = 2 * latent - codec.encode(codec.decode(latent).clamp(0, 1))
-        return Correction(latent - step.denoised, none, none)
+        return Correction(latent - step.denoised, none, none, none)

@@ -96,4 +96,4 @@ class ColourHoldConstraint(Constraint):
             deltas.append(
                 (codec.encode(corrected(frames, maps[segment.frames])) - codec.encode(frames))[segment.context :]
             )
-        return Correction(torch.cat(deltas), none, none + 1)
+        return Correction(torch.cat(deltas), none, none + 1, none)

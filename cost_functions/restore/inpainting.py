@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from ...steering.goal import Constraint, Correction, Goal, Verdict
 from ...steering.run import Run
 from ...steering.step import Step
-from ..masks import paste
+from ..masks import grow, paste
 from ..verdict import error_verdict, item_of
 from .observation import Memory, Observation
+from .texture import solid
 
 Span = tuple[int, int]
 
@@ -83,21 +85,26 @@ class InpaintingConstraint(Constraint):
             Window(self.observation, run, slice(item, item + 1) if len(goal.holes) > 1 else slice(None), hole)
             for item, hole in enumerate(goal.holes)
         ]
+        self.solid = run.codec.cells(solid(self.observation.known))
+        area = max((bottom - top) * (right - left) for (top, bottom), (left, right) in goal.holes)
+        # Passes round a large hole cost most and matter least.
+        self.gap = run.settings.inpaint_gap * (2 if area > 0.45 * goal.known[0, 0].numel() else 1)
 
     def known(self, sigma: float) -> Tensor:
         return self.observation.known_cells(self.run.codec, sigma)
 
     def correction(self, step: Step) -> Correction:
         settings, memory, known = self.run.settings, self.memory, self.known(step.sigma)
-        if step.next_sigma > 0 and memory.is_due(step, settings.inpaint_gap):
+        if step.next_sigma > 0 and memory.is_due(step, self.gap):
             # Cells on the rim encode both sides of it, so what is wanted of them must follow what grows in the hole.
             memory.constants = memory.constants or [each.codec.encode(each.observation.values) for each in self.windows]
-            memory.wanted = self.latent.expand_as(step.denoised).clone()
+            change = torch.zeros_like(step.denoised)
             for window, guess in zip(self.windows, memory.constants, strict=True):
-                memory.wanted[window.cells] += window.encoded(step) - guess  # a difference cancels what cropping does
+                change[window.cells] = window.encoded(step) - guess  # a difference cancels what cropping does
+            memory.wanted = self.latent + grow((known < 1).float(), 1) * change
+        # A cell that is partly hole holds the stand-in too, and would make the model draw that. Specks do no such harm.
+        known = known * (1 - self.solid) ** 3
         # Overshooting at high noise makes the model heed known cells that it would take for noise.
-        delta = (
-            (1 + step.next_sigma) * known * ((self.latent if memory.wanted is None else memory.wanted) - step.denoised)
-        )
-        in_hole = step.churned(settings.inpaint_churn)
-        return Correction(delta, known, in_hole + (settings.inpaint_keep - in_hole) * known)
+        wanted = self.latent if memory.wanted is None else memory.wanted
+        delta = (1 + step.next_sigma) * known * (wanted - step.denoised)
+        return Correction(delta, known, known.new_full((), settings.inpaint_keep), 1 - known)

@@ -48,7 +48,7 @@ class Projector:
         `early` is for a model that has yet to decide the colours.
         """
         unseen = self._unseen(picture)
-        gain = self._enlarged((1 + self._local_power(unseen) / self._plausible) ** -0.5)
+        gain = self._enlarged((1 + (self._local_power(unseen) / self._plausible) ** 3) ** (-1 / 6))
         if self.operator.kernel is not None:
             gain = gain * (self._affordable / (luma(gain * unseen).square().mean() + 1e-12)).clamp(max=1).sqrt()
         if self.known is not None:  # a hole is all invention

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...steering.goal import Constraint, Correction, Goal, Verdict
 from ...steering.run import Run
 from ...steering.step import Step
-from ..resample import resize
+from ..resample import blur, resize
 from ..verdict import error_verdict, item_of
 from .observation import Memory, Observation
 from .projector import Projector
@@ -79,30 +79,39 @@ class RestorationConstraint(Constraint):
         white = torch.randn(self.goal.guess.shape[-2:], generator=torch.Generator().manual_seed(0))
         return self.run.settings.dither * white.to(self.latent.device)
 
+    def settled(self, sigma: float) -> Tensor | None:
+        return self.latent if self._is_early(sigma) and not self.observation.masked else None
+
+    def _is_early(self, sigma: float) -> bool:
+        is_drowned = sigma > self.run.settings.restore_from and self.run.next_sigma(sigma) > 0
+        return is_drowned and not self.observation.operators[0].greyscale
+
     def correction(self, step: Step) -> Correction:
         settings, codec, last = self.run.settings, self.run.codec, step.next_sigma == 0
-        known, greyscale = self.observation.known_cells(codec, step.sigma), self.observation.operators[0].greyscale
-        if step.next_sigma > settings.restore_from and not greyscale:
+        known = self.observation.known_cells(codec, step.sigma)
+        if self._is_early(step.sigma):
             delta = self.latent - step.denoised
         elif not (last or self.memory.is_due(step, settings.restore_gap)):
             delta = torch.zeros_like(step.denoised)
-        elif greyscale:
+        elif self.observation.operators[0].greyscale:
             early, pairs = step.next_sigma > settings.colour_until, zip(step.picture.split(1), cycle(self.projectors))
-            delta = (
-                codec.encode(torch.cat([projector.completed(each, early) for each, projector in pairs])) - step.denoised
-            )
+            coloured = torch.cat([projector.completed(each, early) for each, projector in pairs])
+            delta = codec.encode(coloured) - step.denoised
         else:
-            if not self.memory.constants:
-                flat = codec.cells(torch.cat([projector.flat() for projector in self.projectors]))
-                self.memory.constants = [self._encode(self.goal.guess.to(self.latent.device)), flat]
-            wanted, flat = self.memory.constants
-            seen = torch.cat(
-                [projector(each) for each, projector in zip(step.picture.split(1), cycle(self.projectors))]
-            )
-            delta = (settings.restore_last if last else 1) * (wanted - self._encode(seen))
-            # W A cannot see the grid that a drifting latent draws on a flat area. There the guess is the answer.
-            delta = delta.lerp(self.latent - step.denoised, flat)
-        return Correction(known * delta, known, settings.restore_keep * known)
+            delta = self._projected(step)
+        drawn = 1 - known if self.observation.operators[0].greyscale else torch.ones_like(known)
+        return Correction(known * delta, known, known.new_full((), settings.restore_keep), drawn)
+
+    def _projected(self, step: Step) -> Tensor:
+        if not self.memory.constants:
+            flat = self.run.codec.cells(torch.cat([projector.flat() for projector in self.projectors]))
+            self.memory.constants = [self._encode(self.goal.guess.to(self.latent.device)), flat]
+        wanted, flat = self.memory.constants
+        seen = torch.cat([projector(each) for each, projector in zip(step.picture.split(1), cycle(self.projectors))])
+        delta = wanted - self._encode(seen)
+        delta = self.run.settings.restore_gain * delta if step.next_sigma > 0 else blur(delta, 0.6)
+        # W A cannot see the grid that a drifting latent draws on a flat area. There the guess is the answer.
+        return delta.lerp(self.latent - step.denoised, flat)
 
     def _encode(self, picture: Tensor) -> Tensor:
         return self.run.codec.encode((picture + self.dither).clamp(0, 1))

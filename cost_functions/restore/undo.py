@@ -13,6 +13,7 @@ from .inpainting import Inpainting
 from .observation import Observation
 from .repair import Repair
 from .restoration import Restoration
+from .texture import textured
 
 MEASURED_FRAMES = 5
 
@@ -34,6 +35,8 @@ def undo(
         near = seen[max(0, bisect(seen, item) - 1)]  # a frame that is all new starts as the last known one
         source = luma(picture[near, None]) if operator.greyscale else picture[near, None]
         values[item] = (fill(source, known[near, None]) if masked else source)[0]  # what is under a mask must not leak
+        if masked and hints.is_empty:
+            values[item] = textured(values[item, None], known[near, None])[0]
     if hints.is_empty:
         return Inpainting.of(Observation([operator] * count, values, known, masked))
 

@@ -1,0 +1,38 @@
+"""A stand-in for what a hole held.
+
+A production VAE normalises over the whole picture, so a smooth hole moves every cell, and the model draws softly.
+"""
+
+import torch
+from scipy.ndimage import distance_transform_edt
+from torch import Tensor
+
+from ..masks import grow
+from ..resample import blur
+
+DEPTH = 24  # pixels of the surroundings that are mirrored to and fro
+FINE = 2.5  # the sigma that parts texture from shapes, which must not be copied
+
+
+def solid(known: Tensor) -> Tensor:
+    """1 in holes, but not in specks and hairlines, which their neighbours fill well."""
+    return grow(1 - grow((known > 0).float(), 1), 1)
+
+
+def textured(filled: Tensor, known: Tensor) -> Tensor:
+    """One smoothly filled picture, with the texture round each hole mirrored into it."""
+    hole = solid(known)
+    if not hole.any() or hole.all():
+        return filled
+    lines = (hole[0, 0].any(axis).nonzero().flatten().tolist() for axis in (1, 0))
+    down, across = (slice(max(0, each[0] - DEPTH), each[-1] + DEPTH + 1) for each in lines)
+    box = ..., down, across
+    hole, result = hole[box], filled.clone()
+    detail, inside = (filled[box] - blur(filled[box], FINE)) * (1 - hole), hole[0, 0] > 0
+    rim = torch.from_numpy(distance_transform_edt(inside, return_distances=False, return_indices=True))[:, inside]
+    inward = (inside.nonzero().T - rim).float()
+    depth = torch.hypot(*inward)
+    source = (rim - inward / depth * (DEPTH - (depth % (2 * DEPTH) - DEPTH).abs())).round().long()
+    rows, columns = (each.clamp(0, side - 1) for each, side in zip(source, inside.shape, strict=True))
+    result[box][..., inside] = (filled[box][..., inside] + detail[..., rows, columns]).clamp(0, 1)
+    return result
