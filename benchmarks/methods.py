@@ -224,7 +224,7 @@ def _both_fills(method: Method) -> Iterator[Method]:
     yield replace(method, variant="smooth hole", run=partial(method.run, is_textured=False))
 
 
-def rivals(steps: Sequence[int], lanpaint_folder: Path) -> Iterator[Method]:
+def rivals(steps: Sequence[int], lanpaint_folder: Path, lanpaint_steps: int) -> Iterator[Method]:
     """Those that cost a call a step get each of our own step counts."""
     for count in steps:
         yield from _both_fills(Method("stock mask", count, stock_mask, THRESHOLDS, True))
@@ -236,7 +236,7 @@ def rivals(steps: Sequence[int], lanpaint_folder: Path) -> Iterator[Method]:
     if lanpaint_folder.is_dir():
         run = partial(lanpaint, load_pack("lanpaint_pack", lanpaint_folder).NODE_CLASS_MAPPINGS["LanPaint_KSampler"])
         yield from _both_fills(
-            Method("LanPaint", 20, run, THRESHOLDS | {"mode": ("Prompt First", "Image First")}, True)
+            Method("LanPaint", lanpaint_steps, run, THRESHOLDS | {"mode": ("Prompt First", "Image First")}, True)
         )
     yield Method("FlowDPS", 28, flowdps, _rates(1.5))
     yield Method("Algorithm 1", 100, published(backpropagate=False), _rates(0.01))

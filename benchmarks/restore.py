@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--methods", nargs="+", help="only methods with these names")
     group.add_argument("--steps", type=int, nargs="+", default=[8], help="for our method")
     group.add_argument("--lanpaint", type=Path, default=Path(os.environ["COMFYUI_PATH"], "custom_nodes", "LanPaint"))
+    group.add_argument("--lanpaint-steps", type=int, default=20)
     group.add_argument("--samplers", nargs="+", help="for the samplers suite (default: all)")
     group.add_argument("--tune", action="store_true", help="tune rivals even where benchmarks/tuned has their settings")
     group.add_argument("--tuning-count", type=int, default=4, help="pictures to tune on")
@@ -57,7 +58,10 @@ def _summary(pictures: Sequence[Figures], ours: Sequence[Figures]) -> dict[str, 
 
 def run(bench: Bench, args: argparse.Namespace) -> None:
     """Ratios compare a rival with our run of as many steps, or else with our first."""
-    methods = [*(Method(OURS, steps, ours) for steps in args.steps), *rivals(args.steps, args.lanpaint)]
+    methods = [
+        *(Method(OURS, steps, ours) for steps in args.steps),
+        *rivals(args.steps, args.lanpaint, args.lanpaint_steps),
+    ]
     methods = [method for method in methods if not args.methods or method.name in args.methods]
     known = TUNED / f"{bench.rig.name}.json"
     tuned: dict[str, dict[str, Any]] = json.loads(known.read_text()) if known.exists() and not args.tune else {}

@@ -5,28 +5,22 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Settings:
+    keep: float = 0.9
+    """c. Kept noise remembers past corrections: under 1, they cannot pile up."""
+
     inpaint_gap: float = 0.22
     """The fall in sigma between passes through the VAE, so that their number does not grow with the steps."""
     inpaint_context: int = 8
     """The cells round a hole that pass through the VAE with it."""
-    inpaint_keep: float = 0.9
-    """Kept noise remembers past corrections. Under 1 they cannot pile up, and the hole can adapt to them."""
 
-    restore_gap: float = 0.12
+    restore_gap: float = 0.14
     """As `inpaint_gap`."""
     restore_from: float = 0.92
     """Above this sigma, a sharp picture and its blurred guess look alike, so the model is not asked."""
-    restore_keep: float = 0.7
-    """As `inpaint_keep`. It is lower, since corrections through the VAE are less exact."""
-    restore_gain: float = 0.7
-    """An encoder magnifies a change to a blurred picture, so the whole of it would overshoot."""
     dither: float = 0.045
     """An encoder magnifies faint patterns in a smooth picture. Under this much grain it answers in proportion."""
     colour_until: float = 0.4
     """Under this sigma, a model no longer mends a wrong hue."""
-
-    edit_churn: tuple[float, float] = 1, 4
-    """With none and with all of the source's detail kept. Fresh noise builds an edit up, but alone leaves mush."""
 
     push: float = 0.09
     """The RMS of a soft goal's push, where it acts, if there are `usual_pushes`."""

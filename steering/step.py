@@ -58,10 +58,6 @@ class Step:
         k = 1 - t - keep * t * (1 - s) / s
         return k * min(0.75, s * (s - t) / (sigma_before**2 - s**2))
 
-    def churned(self, rate: float) -> float:
-        """The c that renews noise at a `rate` which holds for any number of steps."""
-        return (self.next_sigma * (1 - self.sigma) / (self.sigma * (1 - self.next_sigma))) ** rate
-
 
 def share(strength: float, sigma: float, next_sigma: float) -> float:
     """How much of a step is steered. A goal acts for the first `strength` of the way from noise to picture."""

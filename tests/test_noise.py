@@ -95,7 +95,7 @@ def test_noise_stays_out_of_the_result_unless_the_user_says_there_is_none(demo):
     noisy = (shrunk(demo.image(), 2) + 0.05 * torch.randn(1, 64, 64, 3)).clamp(0, 1)
     found, trusted = demo.restore(noisy, scale=2), demo.restore(noisy, scale=2, noise=0.0)
     assert psnr(found, demo.image()) > psnr(trusted, demo.image()) + 2
-    assert detail(found.movedim(-1, 1), 1) < 1.1 * detail(demo.image().movedim(-1, 1), 1)
+    assert detail(found.movedim(-1, 1), torch.ones(())) < 1.1 * detail(demo.image().movedim(-1, 1), torch.ones(()))
     assert psnr(demo.decode(demo.sample(*demo.guide(noisy, scale=2))), demo.image()) > 24  # by the steering alone
 
 

@@ -66,12 +66,12 @@ def test_a_lower_strength_holds_less(demo):
     assert fits[0] + 2 < fits[1] < fits[2] - 2
 
 
-@pytest.mark.parametrize(("inputs", "most"), [({"mask": hole(32, 32)}, 9), ({"scale": 2}, 25)])
-def test_one_call_a_step_and_a_bounded_number_of_vae_passes(demo, inputs, most):
+@pytest.mark.parametrize(("inputs", "calls", "most"), [({"mask": hole(32, 32)}, 50, 9), ({"scale": 2}, 39, 17)])
+def test_at_most_one_call_a_step_and_a_bounded_number_of_vae_passes(demo, inputs, calls, most):
     guidance, latent = demo.guide(crop(demo, 32, 32), **inputs)
     with metered() as cost:
         demo.sample(guidance, latent, steps=50)
-    assert cost["calls"] == 50
+    assert cost["calls"] == calls
     assert 0 < cost["vae"] <= most
 
 

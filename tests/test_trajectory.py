@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fields import RUN, SIGMAS, aim, euler, field, run
+from flowchef.benchmarks import gaussian
 from flowchef.cost_functions.resample import gaussian_kernel
 from flowchef.cost_functions.restore.diagnosis import Hints
 from flowchef.cost_functions.restore.operators import Operator
@@ -124,3 +125,11 @@ def test_a_samplers_extrapolation_counts_only_where_no_noise_is_renewed(keep, fo
     x, method = torch.randn(SHAPE), Towards(torch.rand(SHAPE), keep)
     plain, extrapolated = (run(Trajectory(method, RUN), field(), x, step=step) for step in (euler, bold))
     assert torch.allclose(plain, extrapolated, atol=1e-4) != follows
+
+
+@pytest.mark.parametrize("task", gaussian.TASKS)
+def test_samples_of_a_gaussian_field_have_the_posteriors_mean_and_variance(task):
+    few, usual, many = (gaussian.measure(task, steps, cases=3) for steps in (4, 20, 50))
+    for found in (usual, many):
+        assert 0.9 < found["variance"] < 1.1 and found["bias"] < 0.03
+    assert many["bias"] < few["bias"] and abs(many["variance"] - 1) < abs(few["variance"] - 1)

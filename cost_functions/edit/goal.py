@@ -74,7 +74,9 @@ class TwinDenoiser(DenoiserWrapper, Constraint):
         answers, changes = self.regions.answers(denoiser, x, y.lerp(self.noise, sigma)), []
         for region, mask, (target, source) in zip(self.goal.regions, masks, answers, strict=True):
             detail = region.detail * share(region.strength, sigma, self.run.next_sigma(sigma))
-            changes.append(_focused(target - y + detail * (y - source), mask, region.kind.is_local * detail**2))
+            # Pure noise shows nothing of the source, so there the two answers would differ by chance.
+            change = target - y + detail * (y - (target if sigma >= 1 and self.run.next_sigma(sigma) else source))
+            changes.append(_focused(change, mask, region.kind.is_local * detail**2))
         eased = [mask * _mean3(mask) / F.max_pool2d(_mean3(mask), 3, 1, 1).clamp(min=1e-6) for mask in masks]
         denoised = y + blend(changes, eased)
         self.extra = noise_in(x, denoised, sigma) - self.noise
@@ -84,11 +86,9 @@ class TwinDenoiser(DenoiserWrapper, Constraint):
         return (reduce(torch.maximum, self.regions.masks) == 0).float()
 
     def correction(self, step: Step) -> Correction:
-        (least, most), outside = self.run.settings.edit_churn, self.known(step.sigma)
-        rate = least + (most - least) * min(region.detail for region in self.goal.regions) ** 2
-        return Correction(
-            torch.zeros_like(step.denoised), outside, outside.new_full((), step.churned(rate)), 1 - outside
-        )
+        outside = self.known(step.sigma)
+        keep = outside.new_full((), self.run.settings.keep)
+        return Correction(torch.zeros_like(step.denoised), outside, keep, 1 - outside)
 
 
 def _mean3(plane: Tensor) -> Tensor:

@@ -103,8 +103,9 @@ class InpaintingConstraint(Constraint):
                 change[window.cells] = window.encoded(step) - guess  # a difference cancels what cropping does
             memory.wanted = self.latent + grow((known < 1).float(), 1) * change
         # A cell that is partly hole holds the stand-in too, and would make the model draw that. Specks do no such harm.
-        known = known * (1 - self.solid) ** 3
+        if step.next_sigma > 0:
+            known = known * (1 - self.solid) ** (3 if memory.wanted is None else 1)
         # Overshooting at high noise makes the model heed known cells that it would take for noise.
         wanted = self.latent if memory.wanted is None else memory.wanted
         delta = (1 + step.next_sigma) * known * (wanted - step.denoised)
-        return Correction(delta, known, known.new_full((), settings.inpaint_keep), 1 - known)
+        return Correction(delta, known, torch.full_like(known, settings.keep), 1 - known)

@@ -67,7 +67,7 @@ class Projector:
 
     def flat(self) -> Tensor:
         """1 where the input shows that there is no detail to invent."""
-        return self._enlarged(1 / (1 + self._plausible / FLAT**2))
+        return self._enlarged(1 / (1 + (self._plausible / FLAT**2) ** 2))
 
     def _unseen(self, picture: Tensor) -> Tensor:
         degraded = self.operator(picture)

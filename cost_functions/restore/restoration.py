@@ -69,10 +69,21 @@ class RestorationConstraint(Constraint):
     def __init__(self, goal: Restoration, run: Run, latent: Tensor, memory: Memory) -> None:
         self.goal, self.run, self.latent, self.memory = goal, run, latent, memory
         self.observation = goal.observation.to(latent.device)
+        # A difference of blurred pictures holds less for a sharp one, the more tightly the VAE packs its pixels.
+        self.trust: float = min(1, 2 * latent.shape[1] / run.codec.cell**2) ** (1 / 3)
+        if any(operator.kernel is not None for operator in goal.observation.operators):
+            self.trust = min(self.trust, 0.75)  # or repeated corrections pin down the frequencies that it half hides
 
     @cached_property
     def projectors(self) -> list[Projector]:
         return self.goal.projectors(self.latent.device)
+
+    @cached_property
+    def softness(self) -> Tensor:
+        """Per cell, from 0 if the picture is only noisy to 1 if it is as blurred as by a 4x downscale."""
+        plane = torch.ones_like(self.goal.guess[:1, :1], device=self.latent.device)
+        sizes = (operator.resolution for operator in self.goal.observation.operators)
+        return self.run.codec.cells(torch.cat([min(1, (size - 1) / 3) * plane for size in sizes]))
 
     @cached_property
     def dither(self) -> Tensor:
@@ -99,17 +110,22 @@ class RestorationConstraint(Constraint):
             delta = codec.encode(coloured) - step.denoised
         else:
             delta = self._projected(step)
-        drawn = 1 - known if self.observation.operators[0].greyscale else torch.ones_like(known)
-        return Correction(known * delta, known, known.new_full((), settings.restore_keep), drawn)
+        # No model call follows the last step to clean what it extrapolates.
+        doubtful = 1 if self.observation.operators[0].greyscale else last * self.softness**2
+        keep = (self.trust * settings.keep) ** ((step.sigma - step.next_sigma) / settings.restore_gap)
+        return Correction(known * delta, known, torch.full_like(known, keep), 1 - doubtful * known)
 
     def _projected(self, step: Step) -> Tensor:
+        codec = self.run.codec
         if not self.memory.constants:
-            flat = self.run.codec.cells(torch.cat([projector.flat() for projector in self.projectors]))
+            flat = codec.cells(torch.cat([projector.flat() for projector in self.projectors]))
             self.memory.constants = [self._encode(self.goal.guess.to(self.latent.device)), flat]
         wanted, flat = self.memory.constants
         seen = torch.cat([projector(each) for each, projector in zip(step.picture.split(1), cycle(self.projectors))])
         delta = wanted - self._encode(seen)
-        delta = self.run.settings.restore_gain * delta if step.next_sigma > 0 else blur(delta, 0.6)
+        # Its error draws ripples, so the last step takes only the smooth part.
+        careful = self.trust * delta if step.next_sigma > 0 else blur(delta, 0.4 / self.trust)
+        delta = delta.lerp(careful, self.softness)
         # W A cannot see the grid that a drifting latent draws on a flat area. There the guess is the answer.
         return delta.lerp(self.latent - step.denoised, flat)
 
