@@ -26,7 +26,7 @@ class FlowChefSampler(io.ComfyNode):
                 io.Int.Input(
                     "seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip="Picks the noise."
                 ),
-                io.Int.Input("steps", default=12, min=1, max=10000, tooltip="One model call each. 4 to 50 all work."),
+                io.Int.Input("steps", default=12, min=1, max=10000, tooltip="4 to 50 all work."),
                 io.Float.Input(
                     "cfg", default=1.0, min=0.0, max=100.0, step=0.1, tooltip="As usual for the model; 1 if distilled."
                 ),

@@ -85,3 +85,20 @@ def test_only_the_surroundings_of_each_hole_pass_through_the_vae(demo, monkeypat
     assert widths == {12, 11}
     monkeypatch.setattr(patch, "Run", partial(patch.Run, settings=Settings(inpaint_context=100)))
     assert psnr(demo.decode(windowed), demo.decode(demo.sample(guidance, latent))) > 45
+
+
+def test_a_holes_stand_in_has_the_texture_of_its_surroundings(demo):
+    image, mask = 0.5 + 0.1 * torch.randn(1, 128, 128, 1).expand(-1, -1, -1, 3), hole()
+    mask[:, :, 110:] = 1
+    stand_in = demo.guide(image, mask=mask)[0].canvases[0].picture.movedim(1, -1)
+    assert torch.equal(stand_in[mask == 0], image[mask == 0])
+    assert stand_in[mask == 1].std() == pytest.approx(0.1, rel=0.2)
+
+
+@pytest.mark.parametrize(("sampler", "calls"), [("euler", 6), ("euler_cfg_pp", 8)])
+def test_calls_are_left_out_only_if_the_sampler_does_not_listen_in(demo, sampler, calls):
+    small = shrunk(crop(demo), 2)
+    guidance, latent = demo.guide(small, scale=2)
+    with metered() as cost:
+        samples = demo.ksampler(guidance, latent, 8, sampler=sampler)
+    assert cost["calls"] == calls and psnr(shrunk(demo.decode(samples), 2), small) > 22
