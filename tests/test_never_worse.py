@@ -43,3 +43,9 @@ def trial(studio, seed, steps=4):
 def test_never_more_than_2_db_under_the_input(demo, seed):
     before, after, damage, settings = trial(demo, seed)
     assert after >= before - 2, (damage, settings)
+
+
+@pytest.mark.parametrize("seed", [134, 161, 204, 224, 251])
+def test_nor_with_enlarged_noise_or_a_blur_in_64_pixels(testbed, seed):
+    before, after, damage, settings = trial(testbed, seed)
+    assert after >= before - 2, (damage, settings)

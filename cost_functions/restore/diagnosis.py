@@ -8,6 +8,7 @@ from torch import Tensor
 from ..colour import luma, to_opponent
 from ..masks import fill
 from ..resample import blur, centred, shrink_to
+from .evidence import SIDE
 from .focus import Focus
 from .grain import measure_noise
 from .jpeg import find_jpeg
@@ -21,6 +22,7 @@ FAINT = 0.01  # noise under this is not worth removing from a sharp picture
 MASKED = 0.35  # nor is noise under this share of the picture's own texture
 MOST_STATED = 1.2  # times the noise that is measured
 CORE = 0.45  # the share of a painted region that is taken to be inside its object
+SHAPELESS = 0.015  # the doubt in a picture too small to tell a disc from a bell
 MIRRORED = 0.04  # the doubt of an enlarged picture, whose highest frequencies are mirror images of lower ones
 
 
@@ -103,7 +105,8 @@ def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[T
     if found is None:
         return None, 0, f"{start}is sharp. "
     found = found.times(scale)
-    return found.kernel(), MIRRORED if found.coarseness else doubt(fit.misfit), f"{start}has {found}. "
+    unsure = MIRRORED if found.coarseness else doubt(fit.misfit) + SHAPELESS * (focus.evidence.side < SIDE)
+    return found.kernel(), unsure, f"{start}has {found}. "
 
 
 def _clutter(picture: Tensor, known: Tensor, noise: Noise, operator: Operator) -> float:

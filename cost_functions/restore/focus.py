@@ -87,9 +87,11 @@ class Focus:
         if self.sharp - misfit < self.proof or blur.spread < LEAST_SPREAD:
             return None
         if not blur.reverses:
-            # Too little deblurring does less harm than too much, the more so when the fit is poor.
+            # Too little deblurring does less harm than too much, the more so when the fit is poor or small.
             lesser = [blur.times(1 - 0.03 * step) for step in range(12)]
-            fits = self._misfits(lesser[1:]) < misfit + 0.003 + 0.2 * max(0, misfit - 0.08)
+            fits = self._misfits(lesser[1:]) < misfit + 0.003 * (SIDE / self.evidence.side) ** 2 + 0.2 * max(
+                0, misfit - 0.08
+            )
             blur = lesser[int(fits.cumprod(0).sum())]
             blur = Blur(*blur[:5], 0.75 * blur.smear_across, 0.75 * blur.smear_down)  # a bell overrates a line
         return blur._replace(softness=max(0, blur.softness**2 - NATURAL**2) ** 0.5).times(self.step)

@@ -36,6 +36,9 @@ def measure_noise(picture: Tensor, known: Tensor, jpeg: Jpeg | None, operator: O
     if min(picture.shape[-2:]) < SIDE:
         return least
     power = least.grain.maximum(_grain(picture, known, _texture(operator))).clamp(min=_colour_floor(picture, known))
+    if operator.kernel is not None and len(power) == 3:
+        # Blurred texture hides coarse noise in the brightness, but not in the colours. Deblurring would magnify it.
+        power = power.maximum(power[1:].mean(0))
     if jpeg is None or min(jpeg.error.shape[-2:]) < SIDE:
         return Noise(power, least.compression)
     planes = to_opponent(jpeg.error if picture.shape[1] == 3 else luma(jpeg.error))

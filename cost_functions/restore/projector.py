@@ -103,7 +103,7 @@ class Projector:
         the power of all of it is held to shares of what the guess has gained and of what is lost in both."""
         blurred = self.operator(self.guess).expand(-1, 3, -1, -1)
         gained = luma(F.avg_pool2d(self.guess, self.operator.scale) - blurred)
-        return 0.6 * gained.square().mean() + 0.25 * self._plausible.mean() / PLENTY**2
+        return 0.2 * gained.square().mean() + 0.12 * self._plausible.mean() / PLENTY**2
 
     def _local_power(self, picture: Tensor) -> Tensor:
         return blur(F.avg_pool2d(luma(picture) ** 2, self.cell, ceil_mode=True), 2)

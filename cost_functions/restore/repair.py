@@ -13,7 +13,7 @@ from .regions import feathered, sharp_places
 from .wiener import Powers
 
 UNEVEN = 0.008  # the doubt of a blur that is not the same everywhere
-TRACE = 0.15  # this much of what was taken for noise may stay, since some of it is texture
+TRACE = 0.22  # this much of what was taken for noise may stay, since some of it is texture
 
 
 @dataclass(frozen=True)
