@@ -89,7 +89,7 @@ def _rivals(rig: Rig) -> dict[str, list[Way]]:
     return {
         "unsharp": [partial(unsharp, *setting) for setting in masks],
         "Richardson-Lucy": [
-            partial(richardson_lucy, *each) for each in product((1, 4, 12, 35, 100, 250, 600), (0, 0.7))
+            partial(richardson_lucy, *each) for each in product((1, 4, 12, 35, 100, 250, 600, 1500), (0, 0.7))
         ],
         "hires fix": [partial(hires_fix, rig, denoise) for denoise in (0.03, 0.08, 0.16, 0.3, 0.45, 0.6)],
     }

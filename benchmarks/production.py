@@ -6,7 +6,7 @@ Each operation takes the longer of its arithmetic and its memory traffic on a no
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 from unittest import mock
 
 import comfy.latent_formats
@@ -35,7 +35,7 @@ from ..host.codec import VaeCodec
 from ..host.guidance import Canvas
 from ..host.stand_in import StandInCodec
 from ..steering.default import DefaultMethod
-from ..steering.run import Denoiser, Run
+from ..steering.run import Run
 from ..steering.trajectory import Aim, Trajectory
 from . import report
 from .meters import PeakMemory, tensors
@@ -124,7 +124,7 @@ def _goal(operator: Operator, hole: int) -> Inpainting | Restoration:
     return Restoration(observation, [Repair(Diagnosis(operator, 0, noise, 1, False, ""), powers)], guess)
 
 
-def _steer(operator: Operator, hole: int, vae: comfy.sd.VAE, steps: int) -> None:
+def _steer(operator: Operator, hole: int, vae: comfy.sd.VAE, steps: int, model: mock.Mock) -> None:
     """All that the nodes do beyond the stock workflow's encode, model calls and decode."""
     goal, latent_format = _goal(operator, hole), comfy.latent_formats.Flux()
     x = torch.empty(1, 16, SIDE // 8, SIDE // 8, device=META)
@@ -138,7 +138,7 @@ def _steer(operator: Operator, hole: int, vae: comfy.sd.VAE, steps: int) -> None
     run = Run(codec, sigmas)
     trajectory = Trajectory(DefaultMethod([Aim(goal, x)], run), run)
     for sigma in sigmas[:-1]:
-        trajectory.denoise(cast(Denoiser, torch.empty_like), x, sigma)
+        trajectory.denoise(model, x, sigma)
     trajectory.arrive(x, 0)
     goal.finish(goal.guess)
 
@@ -149,17 +149,12 @@ def run(_: Bench, args: argparse.Namespace) -> None:
     vaes = {"tiny": _vae(TAESD(latent_channels=16)), "full": _vae(AutoencodingEngine(**FLUX_VAE))}
     for task, job in JOBS.items():
         for name, vae in vaes.items():
-            meters = {steps: _measure(partial(_steer, *job, vae, steps)) for steps in args.steps}
-            added = {
-                f"{steps} steps": f"{meter.seconds / (steps * call.seconds):+.1%}" for steps, meter in meters.items()
-            }
-            rows.append(
-                {
-                    "task": task,
-                    "VAE between steps": name,
-                    **added,
-                    "peak GB": max(meter.peak for meter in meters.values()) / 1e9,
-                }
-            )
+            row: dict[str, object] = {"task": task, "VAE between steps": name}
+            for steps in args.steps:
+                model = mock.Mock(side_effect=torch.empty_like, may_skip=True)
+                meter, stock = _measure(partial(_steer, *job, vae, steps, model)), steps * call.seconds
+                row[f"{steps} steps"] = f"{(meter.seconds + model.call_count * call.seconds) / stock - 1:+.1%}"
+                row[f"{steps} steps, with no call left out"] = f"{meter.seconds / stock:+.1%}"
+            rows.append(row | {"peak GB": meter.peak / 1e9})
             print(report.line(rows[-1]), flush=True)
     report.table(rows, args.out / "production.md")

@@ -33,7 +33,10 @@ def test_black_and_white_stays_so_and_sepia_keeps_its_tint(demo, damage):
 def assert_natural(studio, names):
     for name in names:
         guidance, latent = studio.guide(grey(studio.image(name).movedim(-1, 1)), greyscale=True)
-        found = colours(studio.decode(studio.sample(guidance, latent, 8, subject=name[:-3]), guidance))
+        samples = studio.sample(guidance, latent, 8, subject=name[:-3])
+        drawn, given = (grey(each.movedim(-1, 1)) for each in (studio.decode(samples), studio.image(name)))
+        assert rms(drawn - given) < 0.12, name  # the colours are this picture's
+        found = colours(studio.decode(samples, guidance))
         cast = found.mean((2, 3), keepdim=True)
         assert 0.025 < rms(found - cast) < 0.15 and rms(cast) < 1.7 * rms(found - cast), name
 

@@ -87,7 +87,7 @@ def test_one_pass_lowers_the_loss_and_strength_0_is_stock(demo, soft, kind):
     with metered() as cost:
         steered = demo.sample(guidance, empty(8))
     assert cost["calls"] == 4
-    assert loss(guidance, demo.decode(steered, guidance)) < loss(guidance, demo.decode(plain))
+    assert loss(guidance, demo.decode(steered, guidance)) < loss(guidance, demo.decode(plain)) - 1e-4
     assert torch.equal(demo.sample(soft(kind, strength=0), empty(8))["samples"], plain["samples"])
 
 
