@@ -4,10 +4,12 @@ import random
 
 import pytest
 import torch
+from PIL import Image
 
 from flowchef.benchmarks.damage import Damage, disc, streak
 from flowchef.benchmarks.photographs import untouched
-from helpers import as_kernel, psnr
+from flowchef.benchmarks.rig import to_pixels
+from helpers import SHARED, as_kernel, psnr
 
 
 def any_damage(dice):
@@ -45,7 +47,24 @@ def test_never_more_than_2_db_under_the_input(demo, seed):
     assert after >= before - 2, (damage, settings)
 
 
-@pytest.mark.parametrize("seed", [134, 161, 204, 224, 251])
-def test_nor_with_enlarged_noise_or_a_blur_in_64_pixels(testbed, seed):
+@pytest.mark.parametrize("seed", [130, 134, 161, 204, 213, 224, 251])
+def test_nor_where_the_damage_is_easily_misread(testbed, seed):
     before, after, damage, settings = trial(testbed, seed)
     assert after >= before - 2, (damage, settings)
+
+
+@pytest.mark.parametrize(
+    ("scene", "top", "left", "damage", "seed"),
+    [
+        (15, 186, 248, Damage(shake=13.825, grain=0.0417, grain_size=1.407, jpeg=62), 50),
+        (15, 186, 248, Damage(gaussian=3.8, noise=0.058, jpeg=87, turned=True), 471),
+        (13, 195, 204, Damage(noise=0.0168), 152),
+        (13, 100, 300, Damage(grain=0.007), 1),
+    ],
+)
+def test_nor_when_a_jpeg_hides_grain_or_foliage_looks_like_it(testbed, scene, top, left, damage, seed):
+    photograph = Image.open(SHARED / "data" / "photos" / "clean" / f"scene_{scene}.webp")
+    truth = to_pixels(photograph.crop((left, top, left + 160, top + 160)), 160)
+    damaged = damage(truth, seed)
+    result = testbed.restore(damaged.movedim(1, -1), subject="", blur_sigma=-1.0)
+    assert psnr(result.movedim(-1, 1), truth) >= psnr(damaged, truth) - 2

@@ -10,7 +10,7 @@ from ..masks import fill
 from ..resample import blur, centred, shrink_to
 from .evidence import SIDE
 from .focus import Focus
-from .grain import measure_noise
+from .grain import may_be_texture, measure_noise
 from .jpeg import find_jpeg
 from .noise import LEAST, Noise
 from .operators import Operator
@@ -61,14 +61,16 @@ def diagnose(hints: Hints, picture: Tensor, known: Tensor, where: Tensor | None)
     operator = replace(hints.operator, kernel=kernel)
     if kernel is not None:
         noise = measure_noise(picture, known, jpeg, operator)
+    is_plain = operator.is_identity and not jpeg
+    is_textured = is_plain and noise.level >= FAINT and may_be_texture(picture, known, noise)
     text += "Its" if text else "Your input's"
-    text += f" noise is {255 * noise.level:.1f} of 255 levels ({_kind(noise)})."
+    text += f" noise is {255 * noise.level:.1f} of 255 levels ({_kind(noise)}{', or its own texture' * is_textured})."
     if hints.noise is not None:
         # A deblurring that trusted noisy pixels would magnify their noise.
         level = min(max(hints.noise, LEAST if kernel is None else noise.level), MOST_STATED * noise.level)
         text += f" So noise was taken as {level:.3f}, not {hints.noise:.3f}." * (abs(level - hints.noise) > 0.005)
         noise = noise.scaled(level)
-    is_sound = operator.is_identity and not jpeg and noise.level < max(FAINT, MASKED * _texture(picture))
+    is_sound = is_textured or (is_plain and noise.level < max(FAINT, MASKED * _texture(picture)))
     text += " It was left as it is." * is_sound
     return Diagnosis(operator, doubt, noise, _colourful(picture, known), is_sound, text)
 

@@ -35,19 +35,22 @@ def measure_noise(picture: Tensor, known: Tensor, jpeg: Jpeg | None, operator: O
     least = Noise.white(LEAST, picture.shape[1])
     if min(picture.shape[-2:]) < SIDE:
         return least
-    power = least.grain.maximum(_grain(picture, known, _texture(operator))).clamp(min=_colour_floor(picture, known))
+    found = _bands(picture, known)
+    power, ceiling = _grain(*found, _texture(operator)) if found else (least.grain, None)
+    power = least.grain.maximum(power).clamp(min=_colour_floor(picture, known))
     if operator.kernel is not None and len(power) == 3:
         # Blurred texture hides coarse noise in the brightness, but not in the colours. Deblurring would magnify it.
         power = power.maximum(power[1:].mean(0))
     if jpeg is None or min(jpeg.error.shape[-2:]) < SIDE:
-        return Noise(power, least.compression)
+        return Noise(power, least.compression, ceiling=ceiling)
     planes = to_opponent(jpeg.error if picture.shape[1] == 3 else luma(jpeg.error))
     bands = periodogram(patches(planes, SIDE, MOST // 8)).mean(1).flatten(1) @ _BANDS
     in_file = RADII * jpeg.zoom
     error = jpeg.zoom**2 * interpolated(bands, _CENTRES, in_file)
     if jpeg.zoom > 1.1:  # enlarging adds no finer noise
         error = error / (1 + (2 * in_file) ** 8)
-    return Noise(power, error, jpeg, 0.1 if operator.kernel is None else 1)  # a blurred picture had little to drop
+    spurious = 0.1 if operator.kernel is None else 1  # a blurred picture had little to drop
+    return Noise(power, error, jpeg, spurious, ceiling)
 
 
 def _texture(operator: Operator) -> Tensor | None:
@@ -65,22 +68,47 @@ def _telling(squares: Tensor) -> Tensor:
     return (clipped < 0.25) & (still.flatten(1).sum(1) < still[0].numel() * 0.7)
 
 
-def _grain(picture: Tensor, known: Tensor, texture: Tensor | None) -> Tensor:
+def may_be_texture(picture: Tensor, known: Tensor, noise: Noise) -> bool:
+    """Foliage, gravel or fur that fills the frame passes for grain. Real grain would be the same in all the flattest
+    places, or outweigh the texture, or show in a plainly flat place, or differ between the colours."""
+    if (found := _bands(picture, known)) is None or _colour_floor(picture, known) > (0.8 * noise.level) ** 2:
+        return False
+    bands, power = found[0][:1], noise.added(_CENTRES)[0]
+    weight = F.normalize(power * _WEIGHTS**2, 1, 0)
+    flattest, most = (_unevenness(bands, *shares)[0] @ weight for shares in ((0.01, 0.08), (0.1, 0.7)))
+    return bool(flattest > 1.4 and most < 4.3 and power / bands[0].median(0).values @ weight < 0.4)
+
+
+def _bands(picture: Tensor, known: Tensor) -> tuple[Tensor, Tensor] | None:
+    """(planes, patches, bands), and each patch's brightness. None if too few could show noise."""
+    if min(picture.shape[-2:]) < SIDE:
+        return None
     squares = patches(picture, SIDE, MOST)
     share, is_whole = known_shares(known, SIDE, MOST)
     usable = _telling(squares) & is_whole & (share > 0.2)
     if usable.sum() < FEWEST:
-        return torch.zeros(())
+        return None
     planes = to_opponent(squares[:, usable].transpose(0, 1))
     bands = periodogram(planes).flatten(2).transpose(0, 1) @ _BANDS / share[usable, None] + 1e-10
+    return bands, squares[:, usable].mean((0, 2, 3))
+
+
+def _grain(bands: Tensor, tones: Tensor, texture: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The likeliest, and the most that there can be."""
     # Film and scans have little grain near black and white, so the middle tones are measured on their own too.
-    middle = (squares[:, usable].mean((0, 2, 3)) - 0.55).abs() < 0.35
+    middle = (tones - 0.55).abs() < 0.35
     found = _floor(bands, texture, 3.8).maximum(_steady(bands))
-    if not FEWEST <= middle.sum() < 0.95 * len(middle):
-        return found
-    own = _floor(bands[:, middle], texture, 3.5)
-    # No film is so grainy there and clean elsewhere. That is a textured subject on a dark or a white ground.
-    return found.maximum(own * (own[0, 0] < MOST_MIDDLE**2))
+    if FEWEST <= middle.sum() < 0.95 * len(middle):
+        own = _floor(bands[:, middle], texture, 3.5)
+        # No film is so grainy there and clean elsewhere. That is a textured subject on a dark or a white ground.
+        found = found.maximum(own * (own[0, 0] < MOST_MIDDLE**2))
+    return found, _ceiling(bands[:, middle] if middle.sum() >= FEWEST else bands)
+
+
+def _ceiling(bands: Tensor) -> Tensor:
+    """From the very flattest patches. They have had less than their share, the more so in a JPEG."""
+    flattest = (bands.log() @ _WEIGHTS).topk(max(4, bands.shape[1] // 25), largest=False).indices
+    return interpolated(2.5 * bands.take_along_dim(flattest[..., None], 1).mean(1), _CENTRES, RADII)
 
 
 def _grains(radius: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ class Noise:
     jpeg: Jpeg | None = None
     spurious: float = 1.0
     """The share of that error which was added, and is not detail that was dropped."""
+    ceiling: Tensor | None = None
+    """The most grain that there can be. Up to this, it cannot be told from texture."""
 
     @classmethod
     def white(cls, level: float, planes: int) -> "Noise":
@@ -43,6 +45,11 @@ class Noise:
     def added(self, radius: Tensor) -> Tensor:
         """The power of what is in the picture and should not be."""
         return interpolated(self.grain.maximum(self.spurious * self.compression), RADII, radius)
+
+    def suspected(self, radius: Tensor) -> Tensor:
+        """The power of what may be noise too."""
+        most = self.grain if self.ceiling is None else self.ceiling
+        return (interpolated(most, RADII, radius) - self.added(radius)).clamp(min=0)
 
     def dropped(self, radius: Tensor) -> Tensor:
         """The power of the detail that a JPEG may have left out, which grows with its steps."""

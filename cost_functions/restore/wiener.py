@@ -36,8 +36,8 @@ class Powers(NamedTuple):
     noise: Tensor
     """(planes, side, side / 2 + 1), at the frequencies of `rfft2`."""
     excess: Tensor | None = None
-    """Likewise, what the picture has beyond what A can leave of a photograph: stripes, or a blur that is not A's. The
-    inverse neither magnifies nor removes it."""
+    """Likewise, what the picture has beyond what A can leave of a photograph: stripes, a blur that is not A's, or
+    what may be noise. The inverse neither magnifies nor removes it."""
 
     @classmethod
     def of(cls, operator: Operator, observed: Tensor, known: Tensor, noise: Noise, doubt: float) -> "Powers":
@@ -57,9 +57,10 @@ class Powers(NamedTuple):
         if operator.kernel is None:
             return cls(contrast, variance)
         excess = _smoothed(measured - ALLOWED * (contrast * shape + floor)).clamp(min=0) * (radius > 2.2 / small)
+        excess = excess + noise.suspected(radius)
         unsure = doubt * contrast * _spectra(Operator(operator.scale), (side, side), observed.device)[0]
         faded = 1 - transfer(operator.kernel, side, operator.scale).abs()
-        return cls(contrast, variance + unsure * faded**2, excess if excess.any() else None)
+        return cls(contrast, variance + unsure * faded**2, excess)
 
     def to(self, device: torch.device) -> "Powers":
         return Powers(
