@@ -47,7 +47,7 @@ def test_never_more_than_2_db_under_the_input(demo, seed):
     assert after >= before - 2, (damage, settings)
 
 
-@pytest.mark.parametrize("seed", [130, 134, 161, 204, 213, 224, 251])
+@pytest.mark.parametrize("seed", [130, 134, 161, 204, 213, 224, 251, 1239])
 def test_nor_where_the_damage_is_easily_misread(testbed, seed):
     before, after, damage, settings = trial(testbed, seed)
     assert after >= before - 2, (damage, settings)
@@ -60,6 +60,8 @@ def test_nor_where_the_damage_is_easily_misread(testbed, seed):
         (15, 186, 248, Damage(gaussian=3.8, noise=0.058, jpeg=87, turned=True), 471),
         (13, 195, 204, Damage(noise=0.0168), 152),
         (13, 100, 300, Damage(grain=0.007), 1),
+        (13, 289, 578, Damage(noise=0.009), 2),
+        (13, 315, 594, Damage(grain=0.028), 3),
     ],
 )
 def test_nor_when_a_jpeg_hides_grain_or_foliage_looks_like_it(testbed, scene, top, left, damage, seed):

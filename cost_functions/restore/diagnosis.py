@@ -8,21 +8,19 @@ from torch import Tensor
 from ..colour import luma, to_opponent
 from ..masks import fill
 from ..resample import blur, centred, shrink_to
-from .evidence import SIDE
 from .focus import Focus
-from .grain import may_be_texture, measure_noise
+from .grain import measure_noise, without_texture
 from .jpeg import find_jpeg
-from .noise import LEAST, Noise
+from .noise import FAINT, LEAST, Noise
 from .operators import Operator
 from .regions import core, within_borders
 from .spectra import patches
 from .wiener import Powers, Wiener
 
-FAINT = 0.01  # noise under this is not worth removing from a sharp picture
-MASKED = 0.35  # nor is noise under this share of the picture's own texture
+MASKED = 0.35  # noise under this share of the picture's own texture is not worth removing
 MOST_STATED = 1.2  # times the noise that is measured
 CORE = 0.45  # the share of a painted region that is taken to be inside its object
-SHAPELESS = 0.015  # the doubt in a picture too small to tell a disc from a bell
+SHAPELESS = 0.015  # the doubt when the picture does not tell a disc from a bell
 MIRRORED = 0.04  # the doubt of an enlarged picture, whose highest frequencies are mirror images of lower ones
 
 
@@ -61,16 +59,16 @@ def diagnose(hints: Hints, picture: Tensor, known: Tensor, where: Tensor | None)
     operator = replace(hints.operator, kernel=kernel)
     if kernel is not None:
         noise = measure_noise(picture, known, jpeg, operator)
-    is_plain = operator.is_identity and not jpeg
-    is_textured = is_plain and noise.level >= FAINT and may_be_texture(picture, known, noise)
+    if is_plain := operator.is_identity and not jpeg:
+        noise = without_texture(picture, known, noise)
     text += "Its" if text else "Your input's"
-    text += f" noise is {255 * noise.level:.1f} of 255 levels ({_kind(noise)}{', or its own texture' * is_textured})."
+    text += f" noise is {255 * noise.level:.1f} of 255 levels ({_kind(noise)})."
     if hints.noise is not None:
         # A deblurring that trusted noisy pixels would magnify their noise.
         level = min(max(hints.noise, LEAST if kernel is None else noise.level), MOST_STATED * noise.level)
         text += f" So noise was taken as {level:.3f}, not {hints.noise:.3f}." * (abs(level - hints.noise) > 0.005)
         noise = noise.scaled(level)
-    is_sound = is_textured or (is_plain and noise.level < max(FAINT, MASKED * _texture(picture)))
+    is_sound = is_plain and noise.level < max(FAINT, MASKED * _texture(picture))
     text += " It was left as it is." * is_sound
     return Diagnosis(operator, doubt, noise, _colourful(picture, known), is_sound, text)
 
@@ -78,14 +76,14 @@ def diagnose(hints: Hints, picture: Tensor, known: Tensor, where: Tensor | None)
 def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[Tensor | None, float, str]:
     """The kernel, the doubt about it, and a sentence."""
 
-    def doubt(misfit: float) -> float:
-        return 0.03 * max(0, misfit - 0.1)
-
     stated, scale = hints.operator.kernel, hints.operator.scale
     if stated is None and not hints.measure_blur:
         return None, 0, ""
     if (focus := Focus.of(picture, known, noise)) is None:
         return None, 0, "Your input is too small to show a blur. "
+
+    def doubt(misfit: float) -> float:
+        return 0.03 * max(0, misfit - 0.1) + SHAPELESS * focus.is_shapeless
 
     def clutter(kernel: Tensor, scale: int = scale) -> float:
         return _clutter(picture, known, noise, Operator(scale, kernel))
@@ -107,7 +105,7 @@ def _blur(hints: Hints, picture: Tensor, known: Tensor, noise: Noise) -> tuple[T
     if found is None:
         return None, 0, f"{start}is sharp. "
     found = found.times(scale)
-    unsure = MIRRORED if found.coarseness else doubt(fit.misfit) + SHAPELESS * (focus.evidence.side < SIDE)
+    unsure = MIRRORED if found.coarseness else doubt(fit.misfit)
     return found.kernel(), unsure, f"{start}has {found}. "
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from .blur import Blur
 from .evidence import SIDE, SMALLEST, Evidence, expected
 from .noise import Noise
+from .operators import Operator
 from .spectra import frequencies, transfer
 
 NATURAL = 0.4  # a sharp photograph is about this soft
@@ -51,15 +52,20 @@ class Focus:
     def __init__(self, evidence: Evidence, step: int) -> None:
         self.evidence, self.step = evidence, step
         self.proof = PROOF * (1 + 2.5 / evidence.samples)  # a small sample must show more
+        self.is_shapeless = evidence.side < SIDE
+        """Whether it cannot tell a disc or a line from a bell."""
         self.sharp = float(self._misfits([Blur()]))
         self.smooth = self.best = self._refined(self._nearest(SOFT))
         if step > 1 and self.best.misfit > self.sharp - 0.01:
             return  # any wide blur looks a little like soft focus
         for kind, handicap in ((ENLARGED, 0.01), (SMEARED, 0.03)):
             self.smooth = self.best = self._better(kind, self.best.misfit - handicap) or self.best
-        found = self._better(REVERSING, min(SHAPED * self.smooth.misfit - 0.015, GOOD))
+        found = self._better(REVERSING, self.smooth.misfit)
         if found and found.blur._replace(softness=0).spread > LEAST_SPREAD:
-            self.best = found
+            if found.misfit < min(SHAPED * self.smooth.misfit - 0.015, GOOD):
+                self.best = found
+            else:
+                self.is_shapeless = True
 
     @classmethod
     def of(cls, picture: Tensor, known: Tensor, noise: Noise) -> "Focus | None":
@@ -104,9 +110,12 @@ class Focus:
         misfit = float(self.evidence.misfits(expected(stated.abs() ** 2 * _gains(rests, side))).min())
         is_soft = best.blur.spread >= LEAST_SPREAD or misfit < best.misfit - 0.03
         fits = misfit < min(best.misfit + 0.015, self.sharp - self.proof / 2)
-        # A kernel with more shape than a bell moves or reverses some frequencies. The picture must show that shape.
-        is_shown = (stated - stated.abs()).abs().max() < 0.05 or misfit < min(SHAPED * self.smooth.misfit - 0.005, GOOD)
-        return misfit if is_soft and fits and is_shown else None
+        if (stated - stated.abs()).abs().max() >= 0.05:
+            # A kernel with more shape than a bell moves or reverses some frequencies. The picture must show that shape.
+            fits &= misfit < min(SHAPED * self.smooth.misfit - 0.005, GOOD)
+        elif side < SIDE and (least := self.to_undo(best)):  # in a small picture, bells of many sizes fit alike
+            fits &= Operator(1, kernel).resolution < 1.3 * Operator(1, least.times(scale).kernel()).resolution
+        return misfit if is_soft and fits else None
 
     def _nearest(self, kind: tuple[Blur, ...]) -> Blur:
         return kind[int(self.evidence.misfits(_candidates(kind, self.evidence.side), rough=True).argmin())]

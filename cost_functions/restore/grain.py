@@ -1,6 +1,7 @@
 """Measures a picture's noise from the picture alone. Runs once, on the CPU."""
 
 import math
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,8 @@ SCATTER = torch.tensor([0.51, 0.37, 0.28, 0.25, 0.22, 0.21, 0.21, 0.28])
 # Noise is a sum of powers exp(-(f size)^steepness), fine to coarse: blurred like grain, or cut off as by enlarging.
 GRAINS, STEEPNESS = torch.tensor([[0, 2.8, 2.9, 4.0, 4.4, 5.9, 6.3, 8.8], [2, 2, 6, 6, 2, 6, 2, 2]])
 MOST_MIDDLE = 0.09  # the root of the power of grain that shows in the middle tones alone
+# For each of the three signs that tell grain from texture: where it begins to, and where it is certain.
+NO_PROOF, PROOF = torch.tensor([[1.75, 0.45, 4.2], [1.25, 0.75, 5.0]])
 FLATTEST = 0.2  # the share of patches that the noise is read from
 
 _RADIUS = torch.hypot(*frequencies((SIDE, SIDE))).flatten()
@@ -68,15 +71,19 @@ def _telling(squares: Tensor) -> Tensor:
     return (clipped < 0.25) & (still.flatten(1).sum(1) < still[0].numel() * 0.7)
 
 
-def may_be_texture(picture: Tensor, known: Tensor, noise: Noise) -> bool:
+def without_texture(picture: Tensor, known: Tensor, noise: Noise) -> Noise:
     """Foliage, gravel or fur that fills the frame passes for grain. Real grain would be the same in all the flattest
-    places, or outweigh the texture, or show in a plainly flat place, or differ between the colours."""
-    if (found := _bands(picture, known)) is None or _colour_floor(picture, known) > (0.8 * noise.level) ** 2:
-        return False
+    places, or outweigh the texture, or show in a plainly flat place. As far as none of that holds, only what differs
+    between the colours counts."""
+    if (found := _bands(picture, known)) is None:
+        return noise
     bands, power = found[0][:1], noise.added(_CENTRES)[0]
     weight = F.normalize(power * _WEIGHTS**2, 1, 0)
     flattest, most = (_unevenness(bands, *shares)[0] @ weight for shares in ((0.01, 0.08), (0.1, 0.7)))
-    return bool(flattest > 1.4 and most < 4.3 and power / bands[0].median(0).values @ weight < 0.4)
+    signs = torch.stack([flattest, power / bands[0].median(0).values @ weight, most])
+    proof = ((signs - NO_PROOF) / (PROOF - NO_PROOF)).clamp(0, 1).max()
+    floor = noise.grain.clamp(max=max(LEAST**2, _colour_floor(picture, known)))
+    return replace(noise, grain=floor.lerp(noise.grain, proof))
 
 
 def _bands(picture: Tensor, known: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -94,7 +101,7 @@ def _bands(picture: Tensor, known: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 def _grain(bands: Tensor, tones: Tensor, texture: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The likeliest, and the most that there can be."""
+    """The likeliest, and its ceiling."""
     # Film and scans have little grain near black and white, so the middle tones are measured on their own too.
     middle = (tones - 0.55).abs() < 0.35
     found = _floor(bands, texture, 3.8).maximum(_steady(bands))
@@ -106,9 +113,8 @@ def _grain(bands: Tensor, tones: Tensor, texture: Tensor | None) -> tuple[Tensor
 
 
 def _ceiling(bands: Tensor) -> Tensor:
-    """From the very flattest patches. They have had less than their share, the more so in a JPEG."""
     flattest = (bands.log() @ _WEIGHTS).topk(max(4, bands.shape[1] // 25), largest=False).indices
-    return interpolated(2.5 * bands.take_along_dim(flattest[..., None], 1).mean(1), _CENTRES, RADII)
+    return interpolated(bands.take_along_dim(flattest[..., None], 1).mean(1), _CENTRES, RADII)
 
 
 def _grains(radius: Tensor) -> Tensor:

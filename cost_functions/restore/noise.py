@@ -11,6 +11,8 @@ from .spectra import frequencies, random_field
 
 RADII = torch.linspace(0, 0.75, 25)  # the frequencies at which a spectrum is kept
 LEAST = 0.002  # a little over the error of 8-bit files: no picture is trusted more
+FAINT = 0.01  # noise under this is not worth removing from a sharp picture
+SPARED = 2.5  # the flattest patches have had less than their share of noise, the more so in a JPEG
 SHARES = torch.tensor([0.447, 0.277, 0.276])  # of each opponent plane's variance, in that of red, green and blue
 
 
@@ -25,7 +27,7 @@ class Noise:
     spurious: float = 1.0
     """The share of that error which was added, and is not detail that was dropped."""
     ceiling: Tensor | None = None
-    """The most grain that there can be. Up to this, it cannot be told from texture."""
+    """What the very flattest patches hold. Up to this, grain cannot be told from texture."""
 
     @classmethod
     def white(cls, level: float, planes: int) -> "Noise":
@@ -47,9 +49,10 @@ class Noise:
         return interpolated(self.grain.maximum(self.spurious * self.compression), RADII, radius)
 
     def suspected(self, radius: Tensor) -> Tensor:
-        """The power of what may be noise too."""
-        most = self.grain if self.ceiling is None else self.ceiling
-        return (interpolated(most, RADII, radius) - self.added(radius)).clamp(min=0)
+        """The power of what may be noise too. In a picture that shows hardly any, it is texture."""
+        if self.ceiling is None or not (self.jpeg or self.level > FAINT):
+            return torch.zeros(())
+        return SPARED * (interpolated(self.ceiling, RADII, radius) - 1.5 * self.added(radius)).clamp(min=0)
 
     def dropped(self, radius: Tensor) -> Tensor:
         """The power of the detail that a JPEG may have left out, which grows with its steps."""

@@ -102,8 +102,9 @@ class Projector:
         """Invented detail is error, however true it looks. So that a deblurred picture stays within 2 dB of its input,
         the power of all of it is held to shares of what the guess has gained and of what is lost in both."""
         blurred = self.operator(self.guess).expand(-1, 3, -1, -1)
-        gained = luma(F.avg_pool2d(self.guess, self.operator.scale) - blurred)
-        return 0.2 * gained.square().mean() + 0.12 * self._plausible.mean() / PLENTY**2
+        gained = luma(F.avg_pool2d(self.guess, self.operator.scale) - blurred).square().mean()
+        # Noise and a wrong blur inflate what seems to be lost.
+        return 0.2 * gained + 0.12 * (self._plausible.mean() / PLENTY**2).minimum(3 * gained)
 
     def _local_power(self, picture: Tensor) -> Tensor:
         return blur(F.avg_pool2d(luma(picture) ** 2, self.cell, ceil_mode=True), 2)

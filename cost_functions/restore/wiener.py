@@ -60,7 +60,7 @@ class Powers(NamedTuple):
         excess = excess + noise.suspected(radius)
         unsure = doubt * contrast * _spectra(Operator(operator.scale), (side, side), observed.device)[0]
         faded = 1 - transfer(operator.kernel, side, operator.scale).abs()
-        return cls(contrast, variance + unsure * faded**2, excess)
+        return cls(contrast, variance + unsure * faded**2, excess if excess.any() else None)
 
     def to(self, device: torch.device) -> "Powers":
         return Powers(
