@@ -18,7 +18,8 @@ SUITES |= {
     "real": real.pictures,
     "node-seconds": real.seconds,
 }
-SUITES |= {"edit": edit.run, "hold": hold.run, "faces": identity.faces, "objects": identity.objects}
+SUITES |= {"edit": edit.run, "hold": hold.run, "hold-edits": hold.retouches}
+SUITES |= {"faces": identity.faces, "objects": identity.objects}
 SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
 
 

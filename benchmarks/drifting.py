@@ -8,7 +8,7 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ..cost_functions.hold.drift import warped
+from ..cost_functions.hold.drift import inverse, warped
 from ..cost_functions.resample import blur
 from ..host.codec import encode_stills
 from .rig import Rig
@@ -43,8 +43,14 @@ class DriftingEdit:
         """The disc in a new colour, with its texture kept."""
         return picture.lerp((picture - 0.7 * (blur(picture, 4) - self.paint)).clamp(0, 1), self.region)
 
-    def editor(self, rig: Rig, picture: Tensor) -> ModelPatcher:
-        drifted = warped(self.intended(picture), self.warp)[0] * self.gain + self.offset
+    def drifted(self, picture: Tensor) -> Tensor:
+        return warped(picture, self.warp)[0] * self.gain + self.offset
+
+    def undrifted(self, picture: Tensor) -> Tensor:
+        return warped((picture - self.offset) / self.gain, inverse(self.warp))[0]
+
+    def editor(self, rig: Rig, intended: Tensor) -> ModelPatcher:
+        drifted = self.drifted(intended)
         wanted, model = rig.model.model.process_latent_in(encode_stills(rig.vae, drifted)), rig.model.clone()
 
         def towards_the_edit(args: dict[str, Any]) -> Tensor:

@@ -1,14 +1,19 @@
 """Drift in untouched areas, and the share of the intended change that survives, over one edit and over five."""
 
 import argparse
+import math
+import random
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from nodes import common_ksampler
+from PIL import Image
 from torch import Tensor
+from torchvision.utils import make_grid
 
 from ..cost_functions.masks import grow
+from ..cost_functions.resample import centred
 from ..demo.sheet import contact_sheet
 from ..host.codec import decode_frames, encode_stills
 from ..host.images import to_image, to_picture
@@ -16,16 +21,24 @@ from ..nodes import FlowChefApply, FlowChefDecode, SourceHoldGuidance
 from . import report
 from .drifting import DriftingEdit
 from .meters import metered
-from .rig import Rig, spread
+from .retouches import RETOUCHES
+from .rig import Rig, spread, to_pixels
 from .trials import Bench
 
 STEPS, EDITS = 4, 5
 
 
 def edited(
-    rig: Rig, picture: Tensor, edit: DriftingEdit, hold: bool = False, exact: bool = False, masked: bool = False
+    rig: Rig,
+    picture: Tensor,
+    edit: DriftingEdit,
+    hold: bool = False,
+    exact: bool = False,
+    masked: bool = False,
+    intended: Tensor | None = None,
 ) -> Tensor:
-    model, latent = edit.editor(rig, picture), {"samples": encode_stills(rig.vae, picture)}
+    model = edit.editor(rig, edit.intended(picture) if intended is None else intended)
+    latent = {"samples": encode_stills(rig.vae, picture)}
     mask = grow(edit.region, 2) if masked else None
     (guidance,) = SourceHoldGuidance.execute(rig.vae, to_image(picture), float(hold), mask=mask).args
     model = FlowChefApply.execute(model, guidance)[0]
@@ -89,3 +102,31 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
         rows.append(report.row({"method": name}, runs))
     report.table(rows, args.out / "hold.md")
     contact_sheet(sheet, args.out / "hold.png")
+
+
+def retouched(rig: Rig, name: str, photo: Tensor, seed: int) -> tuple[dict[str, float], list[Tensor]]:
+    """What survives is a share of what the editor drew, with its drift undone exactly."""
+    (source, ideal), edit = RETOUCHES[name](photo), DriftingEdit.draw(seed, *photo.shape[-2:])
+    plain, held = (edited(rig, source, edit, hold, hold, intended=ideal) for hold in (False, True))
+    touched = ((ideal - source).abs().amax(1, keepdim=True) > 0.01).float()
+    before, drawn, after = (scores(each, ideal, source, touched) for each in (plain, edit.undrifted(plain), held))
+    # An edit that touches all of the picture leaves only the distance from what it should be.
+    errors = [float((each - ideal).square().mean().sqrt()) for each in (plain, held)]
+    drift = after["drift"] / before["drift"] if grow(touched, 2).mean() < 0.9 else errors[1] / errors[0]
+    return {"survives": after["survives"] / drawn["survives"], "drift left": drift}, [source, ideal, held]
+
+
+def retouches(bench: Bench, args: argparse.Namespace) -> None:
+    """On mosaics of the scenes, so that a picture of any size is sharp."""
+    tiles = [to_pixels(Image.open(path), 512) for path in sorted(args.scenes.iterdir())]
+    rows, across = [], math.ceil(args.crop / 512)
+    for name in args.methods or RETOUCHES:
+        runs = []
+        for seed in range(args.count):
+            chosen = torch.cat(random.Random(seed).sample(tiles, across**2))
+            photo = centred(make_grid(chosen, across, 0)[None], (args.crop, args.crop))
+            figures, pictures = retouched(bench.rig, name, photo, seed)
+            contact_sheet({"source, intended, held": pictures}, args.out / f"hold-{name}.png")
+            runs.append(figures)
+        rows.append(report.row({"edit": name}, runs))
+        report.table(rows, args.out / "hold-edits.md")

@@ -117,8 +117,8 @@ def _goal(operator: Operator, hole: int) -> Inpainting | Restoration:
     values = torch.empty(1, 3, SIDE // operator.scale, SIDE // operator.scale, device=META)
     observation = Observation([operator], values, values[:, :1], hole > 0)
     if hole:
-        span = (SIDE - hole) // 2, (SIDE + hole) // 2 - 1
-        return Inpainting(observation, [(span, span)])
+        span = slice((SIDE - hole) // 2, (SIDE + hole) // 2)
+        return Inpainting(observation, values, observation.known, [(span, span)])
     noise, powers = Noise.white(0.01, 3), Powers(torch.ones(3, 1, 1), torch.ones(3, 64, 33))
     guess = first_guess(operator, noise, powers, values)
     return Restoration(observation, [Repair(Diagnosis(operator, 0, noise, 1, False, ""), powers)], guess)

@@ -30,3 +30,11 @@ def from_opponent(planes: Tensor) -> Tensor:
         return planes
     brightness, blue, red = 0.669 * planes[:, :1], 1.104 * planes[:, 1:2], 0.921 * planes[:, 2:]
     return brightness + torch.cat([red, -(LUMA[0] * red + LUMA[2] * blue) / LUMA[1], blue], 1)
+
+
+def own_colour(picture: Tensor, weight: Tensor) -> Tensor:
+    """For each pixel of one small picture, the colour that its brightness does not explain. Sepia has none."""
+    weight = weight.flatten()[:, None].double() + 1e-6
+    tones = weight * luma(picture).flatten()[:, None] ** torch.arange(4)
+    colours = weight * to_opponent(picture)[0, 1:].flatten(1).T
+    return (colours - tones @ (torch.linalg.pinv(tones) @ colours)).norm(dim=1).float()

@@ -1,7 +1,28 @@
-"""Making masks, filling them and pasting through them."""
+"""Making masks, filling them and pasting through them.
 
+Grey means one thing: the place is held to its source until the noise has fallen to that share of its first level.
+"""
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from .resample import blur
+
+RESIDUE = 0.02  # what brushes and file formats leave in a mask's black
+PAINTED = 0.66  # from here a place is plainly painted over. One click of the editor's brush gives 0.7
+FADE = 0.25  # the grey by which a pasted source has given way to the model's picture
+MOST_DRIFT = 0.1  # of the model's picture from the known pixels. A larger difference is in the content
+
+
+def as_meant(mask: Tensor) -> Tensor:
+    """Black where nearly so, and white where plainly painted. Greys up to a half stay."""
+    return mask.maximum((mask - 0.5).mul_(0.5 / (PAINTED - 0.5)).add_(0.5)).clamp_(0, 1).mul_(mask > RESIDUE)
+
+
+def held(known: Tensor, noise_left: float) -> Tensor:
+    """1 where the source is still held, with that share of the first noise left."""
+    return (known > 1 - noise_left).float()
 
 
 def fill(values: Tensor, known: Tensor) -> Tensor:
@@ -10,9 +31,38 @@ def fill(values: Tensor, known: Tensor) -> Tensor:
 
 
 def paste(values: Tensor, known: Tensor, picture: Tensor) -> Tensor:
-    """Restores the known pixels, and carries their correction smoothly into the hole so that no seam is left."""
-    correction = fill(values - picture, (known > 0.95).float())
-    return (picture + correction).clamp(0, 1).lerp(values, known)
+    """Restores the known pixels, and leaves no seam.
+
+    What the picture is off by further out is carried across the hole. What the rim alone says fades within pixels.
+    """
+    error, firm = values - picture, (known == 1).float()
+    drift = fill(error.clamp(-MOST_DRIFT, MOST_DRIFT), 1 - grow(1 - firm, 2))
+    step = fill(error - drift, firm) * (2.5 * blur(firm, 1.5)).clamp(max=1)
+    return (picture + drift + step).clamp(0, 1).lerp(values, (1 - (1 - known) / FADE).clamp(min=0))
+
+
+def partly(finished: Tensor, known: Tensor | None, picture: Tensor, share: float) -> Tensor:
+    """That share of the way from a picture to its finished form, and all of it where pixels are known."""
+    if share == 1:
+        return finished
+    mixed = picture.lerp(finished, share)
+    return mixed if known is None else paste(finished, known.to(picture.device), mixed)
+
+
+def union(*masks: Tensor | None) -> Tensor | None:
+    given = [mask for mask in masks if mask is not None]
+    return torch.stack(torch.broadcast_tensors(*given)).amax(0) if given[1:] else next(iter(given), None)
+
+
+def bounds(mask: Tensor, margin: int = 0) -> tuple[slice, slice]:
+    """The rows and columns round all that is not 0 in a batch of masks."""
+    plane = mask.flatten(0, -3).any(0)
+    lines = (plane.any(axis).nonzero().flatten().tolist() or [0] for axis in (1, 0))
+    down, across = (
+        slice(max(0, each[0] - margin), min(side, each[-1] + margin + 1))
+        for each, side in zip(lines, plane.shape, strict=True)
+    )
+    return down, across
 
 
 def grow(mask: Tensor, radius: int) -> Tensor:

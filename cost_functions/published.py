@@ -44,8 +44,10 @@ class Published:
                 in_pixels = not all(operator.is_identity for operator in seen.operators)
                 costs.append(Cost(partial(_observed, seen, latent), strength, in_pixels))
             elif isinstance(goal, Edit):
+                if goal.rest:
+                    raise ValueError("The papers do not edit and restore at once. Remove the Paper settings node.")
                 edit = Algorithm3(goal, run, latent, self.settings)
-                costs.append(Cost(edit.cost, strength, False, edit.recipe, edit))
+                costs.append(Cost(edit.cost, max(region.strength for region in goal.regions), False, edit.recipe, edit))
             else:
                 raise ValueError("The papers have no algorithm that holds a source. Remove the Paper settings node.")
         if not (rates := [rate for each in losses if (rate := RECTIFID_RATES.get(type(each.goal.loss)))]):

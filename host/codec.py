@@ -62,6 +62,10 @@ def decode_frames(vae: VAE, samples: Tensor) -> Tensor:
     return to_picture(vae.decode(samples).flatten(0, -4), "decoded picture")
 
 
+def redrawn(vae: VAE, picture: Tensor) -> Tensor:
+    return decode_frames(vae, encode_stills(vae, picture))[..., : picture.shape[2], : picture.shape[3]]
+
+
 class VaeCodec:
     """Calls the network itself: `VAE.decode` would move models about and copy to the CPU at every step."""
 

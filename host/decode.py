@@ -2,55 +2,64 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from comfy.sd import VAE
 from torch import Tensor
 
-from ..cost_functions.edit.goal import Edit
-from ..cost_functions.resample import centred
+from ..cost_functions.masks import partly
+from ..cost_functions.resample import centred, resize
 from ..steering.goal import Goal
-from .codec import decode_frames, fold
+from .codec import decode_frames
 from .fitting import extent, fitted
+from .found import with_found_mask
 from .guidance import Guidance, Link
 from .images import to_image
 
 
-def decode(guidance: Guidance, vae: VAE, samples: Tensor) -> tuple[Tensor, Tensor]:
-    """The IMAGE with every goal met, and the MASK of what was free to change."""
-    free = torch.ones(())
-    for link, picture in finishing(guidance, vae, samples):  # noqa: B007
-        if link and isinstance(link.goal, Goal) and (known := link.goal.known) is not None:
-            free = free.minimum(1 - known[:, 0])
-    return to_image(picture).to(vae.output_device), free.expand(picture[:, 0].shape).clone()
+def decode(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    """The IMAGE with every goal met, the MASK of what was free to change, and that of the input's transparency."""
+    guidance = resolved(guidance, latent)
+    for _, picture in finishing(guidance, vae, latent["samples"]):  # noqa: B007
+        pass
+    free, clear = torch.ones(()), torch.zeros(())
+    for link in guidance.links:
+        if link.strength and isinstance(link.goal, Goal) and (own := link.goal.free(picture)) is not None:
+            free = free.minimum(own.cpu())
+        if link.transparency is not None:  # new frames are as the last one
+            frames = torch.arange(len(picture)).clamp(max=len(link.transparency) - 1)
+            clear = resize(link.transparency[frames], picture.shape[-2:]).clamp(0, 1)
+    free, clear = (each.expand(picture[:, :1].shape)[:, 0].clone() for each in (free, clear))
+    return to_image(picture).to(vae.output_device), free, clear
+
+
+def resolved(guidance: Guidance, latent: dict[str, Any]) -> Guidance:
+    """For the items that a sampled latent holds, with the masks that were found."""
+    samples = latent["samples"]
+    guidance = fitted(guidance, samples, latent.get("batch_index"))
+    if (batch := max((link.batch for link in guidance.active), default=0)) > len(samples):
+        raise ValueError(
+            f"The guidance has {batch} pictures and the latent has one, which does not say which it is. "
+            "Pick it with Latent From Batch."
+        )
+    return replace(
+        guidance, links=tuple(with_found_mask(each, latent) if each.strength else each for each in guidance.links)
+    )
 
 
 def finishing(guidance: Guidance, vae: VAE, samples: Tensor) -> Iterator[tuple[Link | None, Tensor]]:
-    """Each link with the picture that it is about to finish, and last the finished picture."""
-    links = fitted(guidance, samples).active
+    """Each link of a resolved guidance with the picture that it is about to finish, and last the finished picture."""
     if vae.latent_channels != samples.shape[1]:
         raise ValueError(f"The VAE reads {vae.latent_channels} channels, but the latent has {samples.shape[1]}.")
     (height, width), (frames, _) = extent(guidance, samples, vae)
     picture = decode_frames(vae, samples)[..., :height, :width]
     picture = picture[:frames] if frames > 1 else picture.to(vae.device)  # a video visits the device in parts
-    for link in (_with_found_mask(link, samples) for link in links):
-        picture = picture.expand(max(len(picture), link.batch), -1, -1, -1)
+    for link in guidance.active:
         yield link, picture
         if isinstance(link.goal, Goal):
             finished = link.goal.finish(picture)
             if guidance.canvases:  # otherwise a goal may give back an edge that was trimmed
                 finished = centred(finished, (height, width))
-            picture = finished if link.strength == 1 else picture.lerp(finished, link.strength)
+            picture = partly(finished, link.goal.known, picture, link.strength)
     yield None, picture
-
-
-def _with_found_mask(link: Link, samples: Tensor) -> Link:
-    """A stock sampler hands on nothing but the latent. An edit's found mask is where that is no longer the source's."""
-    if not (isinstance(link.goal, Edit) and link.canvas):
-        return link
-    source, (height, width) = link.canvas.samples, link.canvas.picture.shape[-2:]
-    tolerance = max(1e-5, torch.finfo(samples.dtype).eps) * source.abs().max()
-    changed = (fold(samples.to(source) - source).abs().amax(1, keepdim=True) > tolerance).float()
-    mask = F.interpolate(changed, scale_factor=link.vae.spacial_compression_encode())[..., :height, :width]
-    return replace(link, goal=link.goal.with_found(mask))

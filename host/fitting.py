@@ -1,5 +1,6 @@
 """Fits a guidance to a latent. One that is not of its kind and size is refused."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -15,11 +16,16 @@ from .guidance import Guidance, Link
 from .images import common_batch
 
 
-def fitted(guidance: Guidance, samples: Tensor) -> Guidance:
+def fitted(guidance: Guidance, samples: Tensor, items: Sequence[int] | None = None) -> Guidance:
+    """`items` is the latent's `batch_index`."""
     if guidance.published and samples.shape[2:-2].numel() > 1:
         raise ValueError("The papers' algorithms are for still pictures. Remove the Paper settings node.")
-    links = (_fitted(link, samples) if link.strength or link.canvas else link for link in guidance.links)
-    return replace(guidance, links=tuple(links))
+    links = guidance.links
+    if items and len(items) == len(samples):
+        links = tuple(link.select(items) if len(items) != link.batch > max(1, *items) else link for link in links)
+    sizing = [id(canvas) for canvas in replace(guidance, links=links).canvases]
+    links = tuple(_fitted(link, samples) if link.strength or id(link.canvas) in sizing else link for link in links)
+    return replace(guidance, links=links)
 
 
 def extent(guidance: Guidance, samples: Tensor, vae: VAE) -> tuple[torch.Size, Timing]:

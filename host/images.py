@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..cost_functions.masks import as_meant
 from ..cost_functions.resample import resize
 
 MAX_PIXELS = 8192 * 4096
@@ -34,8 +35,14 @@ def to_mask(mask: Tensor | None, size: Sequence[int] | None = None, name: str = 
     """At `size`, if one is given. An empty mask is none."""
     if mask is None or not mask.any():  # LoadImage gives 64 x 64 zeros for a picture without alpha
         return None
-    planes = _finite(name, mask).reshape(-1, 1, *mask.shape[-2:]).clamp(0, 1)
-    return planes if size is None or planes.shape[-2:] == size else resize(planes, size).round(decimals=4)
+    planes = _finite(name, mask).reshape(-1, 1, *mask.shape[-2:])
+    planes = as_meant(planes if size is None else resize(planes, size))
+    return planes if planes.any() else None
+
+
+def transparency(image: Tensor) -> Tensor | None:
+    """One minus the alpha channel, as the host's masks are."""
+    return 1 - _finite("image", image[:, None, :, :, 3]) if image.shape[3] == 4 else None
 
 
 def to_painting(image: Tensor, size: Sequence[int]) -> Tensor:

@@ -1,7 +1,7 @@
 """Steers a MODEL under any sampler node, through the host's wrappers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,31 +16,37 @@ from torch import Tensor
 from ..steering.default import DefaultMethod
 from ..steering.run import Run
 from ..steering.trajectory import Aim, Trajectory
+from .batches import is_for_all, noise_items
+from .chain import both
 from .codec import VaeCodec, fold, unfold
 from .denoiser import HostDenoiser, add_prompts, check_flow
 from .fitting import extent, fitted
+from .found import FOUND
 from .gradients import gradients
 from .guidance import Guidance, Link
 from .progress import Progress
 from .stand_in import StandInCodec, find_tiny_vae
 
 KEY = "flowchef"
+SEED = 4  # its place among the arguments that follow the sampler
 # These add noise as a diffusion model needs it, or stop before all noise is gone.
 UNSTEERABLE = ("ddpm", "dpmpp_2s_ancestral_cfg_pp", "dpm_fast", "dpm_adaptive")
 
 
-def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
-    """A clone of `model` that follows `guidance`, after any that it follows already."""
+def steer(model: ModelPatcher, guidance: Guidance, latent: dict[str, Any] | None = None) -> ModelPatcher:
+    """A clone of `model` that follows `guidance`, after any that it follows already.
+
+    Our own sampler gives the `latent` that it will hand on: its `batch_index` is read, and a found mask is added.
+    """
     model = model.clone()
-    if not guidance.active:
-        return model
     for earlier in model.get_wrappers(WrappersMP.OUTER_SAMPLE, KEY):
-        guidance = earlier.guidance.then(guidance)
-    links = guidance.active
+        guidance = both(earlier.guidance, guidance)
+    if not (links := guidance.active):
+        return model
     vae, real = links[-1].vae, guidance.published or any(link.needs_real_vae for link in links)
     tiny = None if real else find_tiny_vae(model.get_model_object("latent_format"), vae)
     model.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
-    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Patch(guidance, tiny))
+    model.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, Patch(guidance, tiny, latent))
     helpers: list[Any] = [tiny or vae, *(network for link in links for network in link.networks)]
     model.set_additional_models(KEY, [each.patcher for each in helpers])  # loaded with the model, so none is evicted
     return model
@@ -50,6 +56,8 @@ def steer(model: ModelPatcher, guidance: Guidance) -> ModelPatcher:
 class Patch:
     guidance: Guidance
     tiny: VAE | None
+    latent: dict[str, Any] | None = None
+    items: Sequence[int] = (0,)
 
     @cached_property
     def links(self) -> list[Link]:
@@ -65,12 +73,16 @@ class Patch:
             raise ValueError(
                 f"FlowChef cannot steer the {_name(sampler)} sampler, which does not suit flow models. Try euler."
             )
-        own = replace(self, guidance=fitted(self.guidance, latent))
+        told, seed = (self.latent or {}).get("batch_index", ()), args[SEED]
+        items = list(told) if len(told) == len(latent) else noise_items(noise, seed or 0)
+        picked = None if not told and is_for_all(self.guidance, latent, items) else items
+        own = replace(self, guidance=fitted(self.guidance, latent, picked))
         for link in own.links:
             _check_vae(link.vae, guider.model_patcher)
             add_prompts(guider, link.prompts)
             if len(latent) < link.batch:
                 noise, latent = (part.repeat_interleave(link.batch, 0) for part in (noise, latent))
+        own = replace(own, items=items * (len(latent) // len(items)))
         if not latent.isfinite().all():
             raise ValueError("The latent holds NaN or infinite values. Check the node that made it.")
         add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, own._sample, guider.model_options, is_model_options=True)
@@ -101,10 +113,13 @@ class Patch:
             noise=scale * fold(noise) if noise.any() else None,
             free=1.0 if mask is None else fold(mask),
             noise_scale=scale,
-            sigma_at=model.model_sampling.percent_to_sigma,
+            items=self.items,
             gradients=gradients,
             tick=progress.iteration,
+            found=self._hand_on,
         )
+        if len(schedule) < 2:
+            return executor(guider, sigmas, extra_args, callback, noise, latent, mask, *args, **kwargs)
         aims = [_aim(link, model.latent_format, latent) for link in self.links]
         trajectory = Trajectory((self.guidance.published or DefaultMethod)(aims, run), run)
         progress.iterations = trajectory.method.iterations
@@ -131,8 +146,6 @@ class Patch:
 
         add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, predict, guider.model_options, is_model_options=True)
         result = executor(guider, sigmas, extra_args, on_step, noise, latent, mask, *args, **kwargs)
-        if len(schedule) < 2:
-            return result
         check_patched()
         end = schedule[-1]  # above 0 in a split run, whose latent the host keeps divided by 1 - s
         result = unfold(trajectory.arrive(fold(result) * (1 - end), end)[0], result.shape[2:-2]) / (1 - end)
@@ -145,6 +158,10 @@ class Patch:
         for loss in trajectory.method.losses:
             loss.warn()
         return result
+
+    def _hand_on(self, found: Tensor) -> None:
+        if self.latent is not None:
+            self.latent[FOUND] = found.cpu()
 
     def _codec(self, latent_format: LatentFormat, latent: Tensor) -> VaeCodec:
         vae, canvases = self.links[-1].vae, [link.canvas for link in self.links if link.canvas]

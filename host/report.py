@@ -1,5 +1,7 @@
 """How well a result meets each goal."""
 
+from typing import Any
+
 import torch
 from comfy.sd import VAE
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from ..cost_functions.colour import luma
 from ..cost_functions.resample import centred
 from ..steering.soft import SoftGoal
-from .decode import finishing
+from .decode import finishing, resolved
 from .encoders import ready
 from .gradients import gradients
 from .guidance import Guidance
@@ -16,12 +18,13 @@ from .images import to_image
 MISS = torch.tensor([1.0, 0.1, 0.1])[:, None, None]
 
 
-def report(guidance: Guidance, vae: VAE, samples: Tensor) -> tuple[Tensor, str]:
+def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor, str]:
     """For each picture and each goal, the picture in grey with the misses in red, and a line of text.
 
     Each goal is judged before the decode puts it right, since that shows what the steering did.
     """
-    *stages, (_, final) = finishing(guidance, vae, samples)
+    guidance = resolved(guidance, latent)
+    *stages, (_, final) = finishing(guidance, vae, latent["samples"])
     maps, lines = [], []
     for item in range(len(final)):
         taken: list[Tensor] = []
@@ -39,6 +42,5 @@ def report(guidance: Guidance, vae: VAE, samples: Tensor) -> tuple[Tensor, str]:
                 luma(final[item, None]).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1))
             )
             lines.append(f"Picture {item + 1}. " * (len(final) > 1) + text)
-    if not maps:
-        return to_image(final).cpu(), "No goal is active: each has strength 0, or nothing to hold."
-    return to_image(torch.cat(maps)), "\n".join(lines)
+    lines += [f"{link.goal.name} did not act: {link.idle}." for link in guidance.links if not link.strength]
+    return to_image(torch.cat(maps) if maps else final).cpu(), "\n".join(lines)

@@ -1,7 +1,7 @@
 from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 
-from ..host.guidance import Socket, as_guidance
+from ..host.chain import Socket, as_guidance
 from ..host.patch import steer
 from .schema import GuidanceSocket, schema
 

@@ -3,8 +3,8 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..cost_functions.losses.category import Category
+from ..host.chain import chain_loss
 from ..host.encoders import Encoder
-from ..host.guidance import chain_loss
 from ..networks.labeller import Classifier
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
 

@@ -3,8 +3,8 @@ from typing import Any
 from comfy.sd import VAE
 from comfy_api.latest import io
 
+from ..host.chain import Socket, as_guidance
 from ..host.decode import decode
-from ..host.guidance import Socket, as_guidance
 from .schema import RESULT, schema
 
 
@@ -19,9 +19,12 @@ class FlowChefDecode(io.ComfyNode):
             [
                 io.Image.Output(tooltip="The finished picture."),
                 io.Mask.Output(tooltip="What was free to change, such as the place that an edit found."),
+                io.Mask.Output(
+                    "alpha", tooltip="The transparency of an image that had any, for Join Image with Alpha."
+                ),
             ],
         )
 
     @classmethod
     def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket) -> io.NodeOutput:
-        return io.NodeOutput(*decode(as_guidance(guidance), vae, samples["samples"]))
+        return io.NodeOutput(*decode(as_guidance(guidance), vae, samples))

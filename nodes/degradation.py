@@ -1,16 +1,15 @@
-import torch
-import torch.nn.functional as F
+from dataclasses import replace
+
 from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..cost_functions.brief import Brief
 from ..cost_functions.restore.diagnosis import Hints
 from ..cost_functions.restore.operators import Operator, blur_kernel
-from ..cost_functions.restore.undo import undo
-from ..cost_functions.restore.video import Video
 from ..host import images
+from ..host.chain import Socket, chain_brief
 from ..host.codec import timing_of
-from ..host.guidance import Canvas, Link, Socket, chain
 from ..steering.timing import ONE_FRAME
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
@@ -37,7 +36,7 @@ class DegradationLoss(io.ComfyNode):
                 io.Boolean.Input(
                     "greyscale", default=False, tooltip="The colour was lost: keep the brightness and invent colours."
                 ),
-                fraction("strength", 1.0, "1 holds the picture to the end; 0.5 lets go half way; 0 is off."),
+                fraction("strength", 1.0, "The share of the steps in which the picture is held. 0 is off."),
                 io.Float.Input(
                     "noise",
                     default=-1.0,
@@ -110,26 +109,18 @@ class DegradationLoss(io.ComfyNode):
         path = None if kernel is None else images.to_kernel(kernel)
         picture = images.to_picture(image)
         size = picture.shape[-2:]
-        free = images.to_mask(mask, size)
-        given = {"image": picture, "mask": torch.ones_like(picture[:1, :1]) if free is None else 1 - free}
-        if (region := images.to_mask(where, size, "where")) is not None:
-            given["where"] = region
-        if colours is not None:
-            given["colours"] = images.to_painting(colours, size)
-        count = images.common_batch(**{name: len(each) for name, each in given.items()})
-        timing = timing_of(vae, count + add_frames) if video or add_frames else ONE_FRAME
-        given = {name: each.expand(count, -1, -1, -1) for name, each in given.items()}
-        if add_frames:
-            given = {name: F.pad(each, (0, 0, 0, 0, 0, 0, 0, add_frames)) for name, each in given.items()}
+        hole, region = images.to_mask(mask, size), images.to_mask(where, size, "where")
+        painting = None if colours is None else images.to_painting(colours, size)
+        given = {"image": picture, "mask": hole, "where": region, "colours": painting}
+        count = images.common_batch(**{name: len(each) for name, each in given.items() if each is not None})
         operator = Operator(scale, blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
-        hints, known = Hints(operator, None if noise < 0 else noise, blur_sigma < 0), given["mask"]
-        if hints.is_empty and known.min() == 1:
+        hints = Hints(operator, None if noise < 0 else noise, blur_sigma < 0)
+        if hints.is_empty and hole is None and not add_frames and strength:
             raise ValueError(
                 "There is nothing to restore. Paint a mask, set blur_sigma to -1 to have blur and noise measured, "
                 "or set scale or greyscale."
             )
-        is_video = timing.frames > 1
-        goal = undo(hints, given["image"], known, vae.device, is_video, given.get("where"), given.get("colours"))
-        canvas, strength = Canvas.of(vae, goal.guess, timing), strength if known.any() else 0
-        link = Link(Video(goal, timing, vae.device) if is_video else goal, strength, vae, canvas, len(canvas.samples))
-        return io.NodeOutput(chain(guidance, link), {"samples": canvas.samples})
+        timing = timing_of(vae, count + add_frames) if video or add_frames else ONE_FRAME
+        brief = Brief(picture, strength, hole, hints, region, region, painting, timing=timing)
+        result = chain_brief(guidance, replace(brief, transparency=images.transparency(image)), vae)
+        return io.NodeOutput(result, result.latent)

@@ -6,8 +6,8 @@ from torch import Tensor
 from ..cost_functions.losses.face import Face
 from ..cost_functions.losses.subject import Subject
 from ..host import images
+from ..host.chain import chain_loss
 from ..host.encoders import Encoder
-from ..host.guidance import chain_loss
 from ..networks.dino import Dino
 from ..networks.face import FaceRecogniser
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, fraction, schema, soft_inputs

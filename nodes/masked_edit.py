@@ -5,11 +5,11 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.edit.goal import Edit
+from ..cost_functions.brief import Brief
 from ..cost_functions.edit.kinds import KINDS
 from ..cost_functions.edit.regions import Region
 from ..host import images
-from ..host.guidance import Canvas, Link, Socket, chain
+from ..host.chain import Socket, chain_brief
 from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
@@ -27,7 +27,7 @@ class MaskedEditGuidance(io.ComfyNode):
                 io.Combo.Input(
                     "preset", list(KINDS), tooltip="The kind of edit. It sets how much of the source stays."
                 ),
-                fraction("strength", 1.0, "1 holds the picture to the end; 0.5 lets go half way; 0 is off."),
+                fraction("strength", 1.0, "Lower is a gentler edit. 0 is off."),
                 fraction(
                     "structure", 0.5, "How much of the source's shape stays: 0 none, 0.5 as in the preset, 1 all.", True
                 ),
@@ -61,8 +61,7 @@ class MaskedEditGuidance(io.ComfyNode):
         free = images.to_mask(mask, picture.shape[-2:])
         if free is None and not kind.is_local:
             free = torch.ones_like(picture[:1, :1])
-        batch = images.common_batch(image=len(picture), mask=1 if free is None else len(free))
-        canvas = Canvas.of(vae, picture.expand(batch, -1, -1, -1))
-        goal = Edit(canvas.picture, (Region(free, source, target, kind, structure, strength),))
-        link = Link(goal, strength, vae, canvas, batch, prompts=(source,) if target is None else (source, target))
-        return io.NodeOutput(chain(guidance, link), {"samples": canvas.samples})
+        images.common_batch(image=len(picture), mask=1 if free is None else len(free))
+        region = Region(free, source, target, kind, structure, strength)
+        result = chain_brief(guidance, Brief(picture, regions=(region,), transparency=images.transparency(image)), vae)
+        return io.NodeOutput(result, result.latent)

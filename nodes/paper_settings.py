@@ -3,7 +3,7 @@ from dataclasses import replace
 from comfy_api.latest import io
 
 from ..cost_functions.published import Published
-from ..host.guidance import Socket, as_guidance
+from ..host.chain import Socket, as_guidance
 from ..steering.published.flowchef import OPTIMISERS, PaperSettings
 from ..steering.published.presets import PRESETS, Recipe
 from .schema import GuidanceSocket, schema

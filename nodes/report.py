@@ -3,7 +3,7 @@ from typing import Any
 from comfy.sd import VAE
 from comfy_api.latest import io
 
-from ..host.guidance import Socket, as_guidance
+from ..host.chain import Socket, as_guidance
 from ..host.report import report
 from .schema import RESULT, schema
 
@@ -25,4 +25,4 @@ class FlowChefReport(io.ComfyNode):
 
     @classmethod
     def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket) -> io.NodeOutput:
-        return io.NodeOutput(*report(as_guidance(guidance), vae, samples["samples"]))
+        return io.NodeOutput(*report(as_guidance(guidance), vae, samples))

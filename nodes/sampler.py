@@ -5,7 +5,7 @@ from comfy.samplers import KSampler
 from comfy_api.latest import io
 from nodes import common_ksampler
 
-from ..host.guidance import Socket, as_guidance
+from ..host.chain import Socket, as_guidance
 from ..host.patch import steer
 from .schema import GuidanceSocket, schema
 
@@ -54,7 +54,8 @@ class FlowChefSampler(io.ComfyNode):
         scheduler: str,
         denoise: float,
     ) -> io.NodeOutput:
-        steered = steer(model, as_guidance(guidance))
+        latent = dict(latent_image)
+        steered = steer(model, as_guidance(guidance), latent)
         return io.NodeOutput(
-            *common_ksampler(steered, seed, steps, cfg, "euler", scheduler, positive, negative, latent_image, denoise)
+            *common_ksampler(steered, seed, steps, cfg, "euler", scheduler, positive, negative, latent, denoise)
         )

@@ -6,8 +6,8 @@ from torch import Tensor
 from ..cost_functions.losses.label_map import read_legend, read_shapes
 from ..cost_functions.losses.layout import Layout
 from ..host import images
+from ..host.chain import chain_loss
 from ..host.encoders import Encoder
-from ..host.guidance import chain_loss
 from ..networks.labeller import Segmenter
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
 

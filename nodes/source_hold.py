@@ -1,3 +1,6 @@
+from dataclasses import replace
+from functools import partial
+
 import torch
 from comfy.sd import VAE
 from comfy_api.latest import io
@@ -5,7 +8,9 @@ from torch import Tensor
 
 from ..cost_functions.hold.source import SourceHold
 from ..host import images
-from ..host.guidance import Link, Socket, chain
+from ..host.chain import Socket, chain
+from ..host.codec import redrawn
+from ..host.guidance import Link
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, fraction, schema
 
 
@@ -57,6 +62,9 @@ class SourceHoldGuidance(io.ComfyNode):
         if free is None and not allow_changes:
             free = torch.zeros_like(source[:1, :1])
         batch = images.common_batch(image=len(source), mask=1 if free is None else len(free))
-        goal = SourceHold(source, free, strength * colour, strength * geometry, vae.spacial_compression_encode())
-        acts = bool(goal.colour or goal.geometry) and (free is None or free.min() < 1)
-        return io.NodeOutput(chain(guidance, Link(goal, float(acts), vae, batch=batch, needs_real_vae=True)))
+        shares, cell = (strength * colour, strength * geometry), vae.spacial_compression_encode()
+        goal = SourceHold(source, free, free is None, *shares, cell, partial(redrawn, vae))
+        is_covered = free is not None and free.min() == 1
+        link = Link(goal, float(any(shares) and not is_covered), vae, batch=batch, needs_real_vae=True)
+        idle = "its mask covers everything" if is_covered else link.idle
+        return io.NodeOutput(chain(guidance, replace(link, idle=idle, transparency=images.transparency(image))))

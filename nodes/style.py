@@ -5,8 +5,8 @@ from torch import Tensor
 
 from ..cost_functions.losses.style import Style
 from ..host import images
+from ..host.chain import chain_loss
 from ..host.encoders import ClipVision, Encoder, ready
-from ..host.guidance import chain_loss
 from ..networks.dino import Dino
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
 

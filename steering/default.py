@@ -10,7 +10,7 @@ from .goal import Constraint, DenoiserWrapper
 from .pushes import Pushes
 from .run import Denoiser, Run
 from .soft import RunningLoss, SoftGoal
-from .step import Move, Step, noise_in, share
+from .step import Move, Step, noise_in
 from .trajectory import Aim
 
 
@@ -65,7 +65,8 @@ class DefaultMethod:
 
     def _acting(self, sigma: float, next_sigma: float) -> list[tuple[Constraint, float]]:
         """Each with its share of that step."""
-        return [(each, weight) for each, strength in self.constraints if (weight := share(strength, sigma, next_sigma))]
+        shares = ((each, self.run.share(0, strength, sigma, next_sigma)) for each, strength in self.constraints)
+        return [(each, weight) for each, weight in shares if weight]
 
     def _ask(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
         for each, _ in self._acting(sigma, self.run.next_sigma(sigma)):

@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from torch import Tensor
 
@@ -95,8 +95,20 @@ class Verdict(NamedTuple):
     boxes: Sequence[Tensor] = ()
 
 
+Batch = TypeVar("Batch", bound=Tensor | None)
+
+
+def selected(values: Batch, items: Sequence[int]) -> Batch:
+    """Of a batch that may be one to be broadcast."""
+    return values if values is None or len(values) == 1 else cast(Batch, values[list(items)])
+
+
 class Goal(ABC):
     """A hard goal: an immutable value, which the host caches. Each run starts a constraint from it."""
+
+    name = "Restore"
+    is_exact = False
+    """Whether it knows pixels outright, and not through an operator."""
 
     @property
     def known(self) -> Tensor | None:
@@ -107,13 +119,17 @@ class Goal(ABC):
     def start(self, run: Run, latent: Tensor) -> Constraint:
         """`latent` is on the run's device. It is the goal's own picture if it fixes the size, else the sampler's."""
 
-    def joined(self, later: object) -> "Goal | None":
-        """One goal in place of two, if they cannot be met apart."""
-        return None
+    def select(self, items: Sequence[int]) -> "Goal":
+        """For those of its batch alone."""
+        return self
 
     def finish(self, picture: Tensor) -> Tensor:
         """The nearest picture that meets the goal."""
         return picture
+
+    def free(self, finished: Tensor) -> Tensor | None:
+        """1 where the picture was free to change, if that was not everywhere."""
+        return None if self.known is None else 1 - self.known
 
     @abstractmethod
     def report(self, picture: Tensor, item: int) -> Verdict:

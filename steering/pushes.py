@@ -25,6 +25,8 @@ class Pushes:
         if all(each.goal.loss.composes for each in losses):
             self.sigmas = [sigma for sigma in self.sigmas if sigma > run.settings.shapes_until] or self.sigmas
         self.recurrences = max(map(_recurrences, losses)) if self.sigmas else 0
+        if any(not any(map(each.acts, run.sigmas[:-2])) for each in losses):  # the last step has no push of its own
+            self.sigmas, self.recurrences = sorted({*self.sigmas, run.sigmas[-2]}), max(1, self.recurrences)
 
     def act(self, sigma: float) -> bool:
         return any(each.acts(sigma) for each in self.losses)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Size, Tensor
 
@@ -68,17 +69,34 @@ class Run:
     """0 where the host's own noise mask fixes the latent."""
     noise_scale: float = 1.0
     """The RMS of pure noise."""
-    sigma_at: Callable[[float], float] = lambda share: 1 - share
-    """At a share of the way through sampling."""
+    items: Sequence[int] = (0,)
+    """Which of the seed's pictures each item of the batch is: the host's `batch_index`."""
     gradients: Callable[[], AbstractContextManager[object]] = torch.enable_grad
     tick: Callable[[Tensor], None] = lambda denoised: None
     """Shows the user that an iteration is done."""
+    found: Callable[[Tensor], None] = lambda cells: None
+    """Hands on the place that an edit has found."""
     settings: Settings = field(default_factory=Settings)
 
     def fresh_noise(self, like: Tensor, sigma: float, turn: int) -> Tensor:
-        # Seeded by sigma too, so that the second half of a split run does not repeat the first half's noise.
-        generator = torch.Generator(like.device).manual_seed(hash((self.seed, round(sigma * 1e4), turn)) % 2**63)
-        return self.noise_scale * torch.randn(like.shape, generator=generator, device=like.device)
+        def draw(item: int) -> Tensor:
+            # Seeded by sigma too, so that the second half of a split run does not repeat the first half's noise.
+            seed = hash((self.seed, round(sigma * 1e4), turn, item)) % 2**63
+            shape = len(like) // len(self.items), *like.shape[1:]
+            return torch.randn(shape, generator=torch.Generator(like.device).manual_seed(seed), device=like.device)
+
+        return self.noise_scale * torch.cat([draw(item) for item in self.items])
+
+    def share(self, start: float, end: float, sigma: float, next_sigma: float) -> float:
+        """How much of a step lies between those two shares of the steps that run."""
+        ends = np.interp([sigma, next_sigma], self.sigmas[::-1], np.linspace(1, 0, len(self.sigmas))).tolist()
+        if ends[0] == ends[1]:
+            return float(start <= ends[0] <= end)
+        return round(max(0.0, min(end, ends[1]) - max(start, ends[0])) / (ends[1] - ends[0]), 4)
+
+    def noise_left(self, sigma: float) -> float:
+        """Of the first noise. A run that takes over from another sampler has not seen that."""
+        return sigma if self.noise is None else sigma / self.sigmas[0]
 
     def next_sigma(self, sigma: float) -> float:
         return next((s for s in self.sigmas if s < sigma * (1 - 1e-5)), 0)

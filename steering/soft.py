@@ -3,13 +3,13 @@
 import logging
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .goal import Loss, Sample, Score, Verdict
+from .goal import Loss, Sample, Score, Verdict, selected
 from .run import Run
 
 
@@ -20,16 +20,28 @@ class SoftGoal:
     iterations: int = 0
     """Model calls beyond the sampler's own."""
     window: tuple[float, float] = (0.0, 1.0)
-    """As shares of sampling."""
+    """As shares of the steps that run."""
     mask: Tensor | None = None
+    items: Sequence[int] = ()
+    """Those of the batch that it was made for, if only some are sampled."""
+
+    @property
+    def name(self) -> str:
+        return self.loss.name
+
+    def select(self, items: Sequence[int]) -> "SoftGoal":
+        return replace(self, mask=selected(self.mask, items), items=items)
+
+    def sample(self, picture: Tensor, mask: Tensor | None, place: int) -> Sample:
+        own = None if mask is None else mask[place % len(mask), None]
+        return Sample(picture, own, self.items[place] if self.items else place)
 
     def mask_for(self, size: torch.Size, device: torch.device) -> Tensor | None:
         return None if self.mask is None else F.interpolate(self.mask.to(device), size, mode="bilinear", antialias=True)
 
     def report(self, picture: Tensor, item: int, taken: Sequence[Tensor]) -> Verdict:
         mask = self.mask_for(picture.shape[-2:], picture.device)
-        mask = None if mask is None else mask[item % len(mask), None]
-        sample = Sample(picture.clone().requires_grad_(), mask, item, None, taken)
+        sample = self.sample(picture.clone().requires_grad_(), mask, item)._replace(taken=taken)
         score = self.loss(sample)
         with torch.no_grad():
             text, misses = f"{self.loss.name}: {self.loss.describe(sample)}", self.loss.misses(sample)
@@ -39,7 +51,7 @@ class SoftGoal:
             power = torch.autograd.grad(score.value, sample.picture)[0].square().mean(1, keepdim=True)
             coarse = F.adaptive_avg_pool2d(power, 16).sqrt()
             misses = F.interpolate(coarse / (coarse.max() + 1e-20), power.shape[-2:], mode="bilinear")
-        return Verdict(text, misses if mask is None else misses * mask, score.boxes)
+        return Verdict(text, misses if sample.mask is None else misses * sample.mask, score.boxes)
 
 
 class RunningLoss:
@@ -48,16 +60,24 @@ class RunningLoss:
     def __init__(self, goal: SoftGoal, run: Run, device: torch.device) -> None:
         self.goal, self.mask = goal, goal.mask_for(run.codec.size, device)
         self.cells = 1.0 if self.mask is None else run.codec.cells(self.mask)
-        self.top, self.bottom = (run.sigma_at(share) + 1e-4 for share in goal.window)
+        steps, (start, end) = len(run.sigmas) - 1, goal.window
+        inside = [place for place in range(steps) if start - 1e-6 <= place / steps < end - 1e-6]
+        if not inside:
+            raise ValueError(
+                f"{goal.loss.name} would never steer: none of the {steps} steps begins between start_percent "
+                f"({start:g}) and end_percent ({end:g}). Widen them, or take more steps."
+            )
+        self.top, self.bottom = run.sigmas[inside[0]] + 1e-5, run.sigmas[inside[-1] + 1] + 1e-5
+        # However noisy the steps are, it waits for no more than half of them.
+        self.first = max(goal.loss.first_sigma + 1e-4, run.sigmas[inside[(len(inside) - 1) // 2]] + 1e-5)
         self.missing: dict[int, bool] = {}
         """Per item that was scored, whether there has never been anything to judge."""
 
     def acts(self, sigma: float) -> bool:
-        return self.bottom < sigma <= min(self.top, self.goal.loss.first_sigma + 1e-4)
+        return self.bottom < sigma <= min(self.top, self.first)
 
     def score(self, picture: Tensor, item: int, dice: random.Random | None, taken: Sequence[Tensor]) -> Score | None:
-        mask = None if self.mask is None else self.mask[item % len(self.mask), None]
-        score = self.goal.loss(Sample(picture.clamp(0, 1), mask, item, dice, taken))
+        score = self.goal.loss(self.goal.sample(picture.clamp(0, 1), self.mask, item)._replace(dice=dice, taken=taken))
         self.missing[item] = score is None and self.missing.get(item, True)
         return score
 

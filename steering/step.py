@@ -57,8 +57,3 @@ class Step:
         s, t = self.sigma, self.next_sigma
         k = 1 - t - keep * t * (1 - s) / s
         return k * min(0.75, s * (s - t) / (sigma_before**2 - s**2))
-
-
-def share(strength: float, sigma: float, next_sigma: float) -> float:
-    """How much of a step is steered. A goal acts for the first `strength` of the way from noise to picture."""
-    return min(1.0, max(0.0, (sigma - 1 + strength) / (sigma - next_sigma)))

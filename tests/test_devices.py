@@ -7,6 +7,7 @@ import torch
 import families
 import judging
 from flowchef import nodes
+from flowchef.host.chain import both
 from helpers import Studio, hole, paper
 from second_device import DEVICE, SecondDevice
 
@@ -70,7 +71,7 @@ def test_soft_goals(encoders, faults, tmp_path):
             goals.append(nodes.AnchoredIDGuidance.execute(judging.load(judging.SFACE.name), image, 0, mask, **common))
         guidance, latent = studio.guide(image, mask=hole())
         for goal in goals:
-            guidance = guidance.then(goal[0])
+            guidance = both(guidance, goal[0])
         finish(studio, guidance, latent)
     finish(studio, paper(guidance), latent)
     assert faults == set()

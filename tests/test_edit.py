@@ -62,7 +62,7 @@ def test_algorithm_3_step_by_step_with_table_8_at_any_size(preset, elements, ste
 def edited(demo, job, subject="sunflower", **options):
     with torch.inference_mode():
         samples = demo.ksampler(*job, subject=subject, **{"steps": 6} | options)
-        return FlowChefDecode.execute(samples, demo.rig.vae, job[0]).args
+        return FlowChefDecode.execute(samples, demo.rig.vae, job[0]).args[:2]
 
 
 def yellow(image, mask):

@@ -69,7 +69,7 @@ def test_a_vae_of_another_family(demo, testbed):
 
 def test_chained_guidances_of_two_sizes(demo):
     with pytest.raises(ValueError, match="64 x 64 and 96 x 96"):
-        demo.guide(GREY, scale=3, guidance=demo.guide(GREY, scale=2)[0])
+        demo.guide(GREY[:, :24, :24], scale=4, guidance=demo.guide(GREY, scale=2)[0])
 
 
 def test_a_run_that_diverges_is_an_error_and_not_a_black_picture(demo):

@@ -1,16 +1,21 @@
 """SourceHoldGuidance, on a demo model that is made to draw a known edit with a known drift."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from flowchef.benchmarks.drifting import DriftingEdit
-from flowchef.benchmarks.hold import edited, scores
-from flowchef.cost_functions.hold.drift import UNMOVED, measure, recoloured, warped
+from flowchef.benchmarks.hold import edited, retouched, scores
+from flowchef.benchmarks.retouches import RETOUCHES, subject
+from flowchef.cost_functions.hold.drift import UNMOVED, measure, warped
 from flowchef.cost_functions.hold.source import SourceHold
+from flowchef.cost_functions.hold.tint import recoloured
 from flowchef.cost_functions.resample import resize
-from flowchef.host.codec import encode_stills
+from flowchef.host.codec import encode_stills, redrawn
 from flowchef.nodes import SourceHoldGuidance
 from helpers import hole, paper, psnr
+from remote import N
 
 
 def picture(demo, name="face_00"):
@@ -22,7 +27,7 @@ def held(demo, source, drawn, edit, exact=False, **inputs):
     """The editor works on `drawn`, and is held to `source`."""
     (guidance,) = SourceHoldGuidance.execute(demo.rig.vae, source.movedim(1, -1), **{"strength": 1.0} | inputs).args
     latent = {"samples": encode_stills(demo.rig.vae, drawn)}
-    samples = demo.with_cfg(1.0).ksampler(guidance, latent, model=edit.editor(demo.rig, drawn))
+    samples = demo.with_cfg(1.0).ksampler(guidance, latent, model=edit.editor(demo.rig, edit.intended(drawn)))
     return demo.decode(samples, guidance if exact else None).movedim(-1, 1)
 
 
@@ -40,8 +45,7 @@ def test_a_known_drift_is_measured_past_a_local_change(demo, seed):
 def test_an_unrelated_or_flat_picture_is_left_alone(demo, other):
     source = picture(demo)
     unrelated = picture(demo, other) if other else torch.full_like(source, 0.3)
-    warp, colour = measure(unrelated, source, torch.ones_like(source[:, :1]))
-    assert torch.equal(warp, UNMOVED) and torch.equal(colour, torch.eye(3, 4))
+    assert measure(unrelated, source, torch.ones_like(source[:, :1])) is None
 
 
 @pytest.mark.parametrize("change", ["night", "grey", "new background"])
@@ -52,7 +56,8 @@ def test_a_large_intended_change_is_not_taken_for_drift(demo, change):
         "grey": source.mean(1, keepdim=True).expand_as(source),
         "new background": picture(demo, "face_00").lerp(source, subject),
     }[change]
-    assert psnr(SourceHold(source, None, 1, 1, 8).corrected(wanted), wanted) > 25
+    goal = SourceHold(source, None, True, 1, 1, 8, partial(redrawn, demo.rig.vae))
+    assert psnr(goal.corrected(wanted), wanted) > 25
 
 
 @torch.inference_mode()
@@ -108,3 +113,20 @@ def test_what_cannot_be_held_is_named(demo):
         demo.sample(guidance, {"samples": torch.zeros(1, 16, 16, 8)})
     with pytest.raises(ValueError, match="Paper settings"):
         demo.sample(paper(guidance), {"samples": torch.zeros(1, 16, 8, 16)})
+
+
+@pytest.mark.parametrize("name", RETOUCHES)
+@torch.inference_mode()
+def test_a_fine_or_a_sweeping_edit_survives(demo, name):
+    figures, (source, _, result) = retouched(demo.rig, name, picture(demo, "daisy_01"), 2)
+    assert figures["survives"] > 0.9
+    if name == "backdrop":
+        assert ((result - source) * subject(source)).sum((2, 3)).abs().max() < 4 / 255 * subject(source).sum()
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_picture_that_was_redrawn_is_left_alone(host, demo, seed):
+    source, start = demo.image()[:, ::2, ::2], N.EmptySD3LatentImage(width=64, height=64, batch_size=1)
+    guidance = host.hold(source)
+    plain = host.decode(host.ksampler(None, start, seed=seed))
+    assert torch.equal(host.run(guidance, start, seed=seed), plain)

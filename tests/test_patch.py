@@ -6,6 +6,7 @@ import comfy.samplers
 import pytest
 import torch
 
+from flowchef.host.chain import both
 from flowchef.host.patch import UNSTEERABLE, steer
 from helpers import hole, psnr
 
@@ -85,10 +86,11 @@ def test_another_packs_cfg_patch_takes_effect_in_either_order(demo, job):
     assert error_outside_the_hole(before, job[1]) < 0.15
 
 
+@torch.inference_mode()
 def test_applying_twice_is_chaining(demo, job):
-    other = demo.guide(demo.image(), mask=1 - hole())[0]
+    other = demo.guide(demo.image(), mask=hole().roll(30, 2))[0]
     assert same(
-        demo.ksampler(other, job[1], model=steer(demo.rig.model, job[0])), demo.ksampler(job[0].then(other), job[1])
+        demo.ksampler(other, job[1], model=steer(demo.rig.model, job[0])), demo.ksampler(both(job[0], other), job[1])
     )
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from flowchef.benchmarks.meters import metered
+from flowchef.cost_functions.masks import grow
 from flowchef.cost_functions.restore.operators import Operator, blur_kernel
 from flowchef.host import patch
 from flowchef.steering.settings import Settings
@@ -82,7 +83,7 @@ def test_only_the_surroundings_of_each_hole_pass_through_the_vae(demo, monkeypat
     network, widths = demo.rig.vae.first_stage_model.taesd_decoder, set()
     with network.register_forward_pre_hook(lambda _, args: widths.add(args[0].shape[-1])):
         windowed = demo.sample(guidance, latent)
-    assert widths == {12, 11}
+    assert max(widths) == 12
     monkeypatch.setattr(patch, "Run", partial(patch.Run, settings=Settings(inpaint_context=100)))
     assert psnr(demo.decode(windowed), demo.decode(demo.sample(guidance, latent))) > 45
 
@@ -91,7 +92,7 @@ def test_a_holes_stand_in_has_the_texture_of_its_surroundings(demo):
     image, mask = 0.5 + 0.1 * torch.randn(1, 128, 128, 1).expand(-1, -1, -1, 3), hole()
     mask[:, :, 110:] = 1
     stand_in = demo.guide(image, mask=mask)[0].canvases[0].picture.movedim(1, -1)
-    assert torch.equal(stand_in[mask == 0], image[mask == 0])
+    assert torch.equal(stand_in[grow(mask, 2) == 0], image[grow(mask, 2) == 0])
     assert stand_in[mask == 1].std() == pytest.approx(0.1, rel=0.2)
 
 

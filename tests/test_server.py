@@ -31,7 +31,7 @@ PUBLIC = {
     "FlowChefReport": ("samples vae guidance", "IMAGE STRING"),
     "FlowChefSampler": ("model guidance positive negative latent_image seed steps cfg scheduler denoise", "LATENT"),
     "FlowChefApply": ("model guidance", "MODEL"),
-    "FlowChefDecode": ("samples vae guidance", "IMAGE MASK"),
+    "FlowChefDecode": ("samples vae guidance", "IMAGE MASK MASK"),
     "FlowChefPaperSettings": (
         "guidance preset learning_rate optimizer loss_scale inner_steps last_step cost_space backpropagate",
         "FLOWCHEF_GUIDANCE",

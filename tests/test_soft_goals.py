@@ -15,9 +15,9 @@ from flowchef.benchmarks.meters import metered
 from flowchef.cost_functions.losses.function import Function
 from flowchef.cost_functions.losses.label_map import read_legend
 from flowchef.cost_functions.published import Published
+from flowchef.host.chain import as_guidance
 from flowchef.host.codec import VaeCodec
 from flowchef.host.gradients import gradients, linearised, pull_back_in_tiles
-from flowchef.host.guidance import as_guidance
 from flowchef.host.patch import steer
 from flowchef.nodes import AnchoredIDGuidance, ClassifierGuidance, FlowChefReport, SegmentationGuidance, StyleGuidance
 from flowchef.steering.goal import Sample

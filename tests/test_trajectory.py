@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -10,7 +11,7 @@ from flowchef.cost_functions.restore.diagnosis import Hints
 from flowchef.cost_functions.restore.operators import Operator
 from flowchef.cost_functions.restore.undo import undo
 from flowchef.steering.default import DefaultMethod
-from flowchef.steering.step import Move, Step, share
+from flowchef.steering.step import Move, Step
 from flowchef.steering.trajectory import Aim, Trajectory
 
 SHAPE = (2, 3, 64, 64)
@@ -102,9 +103,9 @@ def test_two_equal_goals_pull_as_one():
 
 @pytest.mark.parametrize("steps", [4, 7, 50])
 @pytest.mark.parametrize("strength", [0, 0.35, 1])
-def test_strength_is_the_share_of_the_way_at_any_step_count(steps, strength):
-    levels = (torch.linspace(1, 0, steps + 1) ** 0.7).tolist()
-    assert sum(share(strength, s, t) * (s - t) for s, t in pairwise(levels)) == pytest.approx(strength)
+def test_strength_is_the_share_of_the_steps_that_run(steps, strength):
+    start = replace(RUN, sigmas=(0.3 * torch.linspace(1, 0, steps + 1) ** 0.7).tolist())
+    assert sum(start.share(0, strength, *step) for step in pairwise(start.sigmas)) == pytest.approx(strength * steps)
 
 
 @pytest.mark.parametrize("operator", [Operator(), Operator(2, gaussian_kernel(1), True)])

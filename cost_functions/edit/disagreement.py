@@ -11,9 +11,9 @@ SIGMAS = (0.4, 0.5, 0.6, 0.7)  # higher, and the prompts disagree about the whol
 AGREEMENT = 1e-5  # a mean square that rounding alone can cause
 
 
-def find_region(denoiser: Denoiser, latent: Tensor, source: object, target: object, seed: int) -> Tensor:
-    """1 at the cells that the edit is about, in two calls for each of `SIGMAS`."""
-    generator, power = torch.Generator().manual_seed(seed), torch.zeros_like(latent[:, :1])
+def find_region(denoiser: Denoiser, latent: Tensor, source: object, target: object) -> Tensor:
+    """1 at the cells that the edit is about, in two calls for each of `SIGMAS`. Every run finds the same."""
+    generator, power = torch.Generator().manual_seed(0), torch.zeros_like(latent[:, :1])
     for sigma in SIGMAS:
         x = latent.lerp(torch.randn(latent.shape[1:], generator=generator).to(latent.device), sigma)
         wanted, present = denoiser.at(sigma).ask((x, target), (x, source))

@@ -13,7 +13,7 @@ from ...steering.run import Run
 from ...steering.step import Step
 from ..resample import resize
 from ..verdict import error_verdict
-from .drift import UNTINTED, match_colours, recoloured
+from .tint import UNTINTED, match_colours, recoloured
 
 THUMBNAIL = 48, 48
 MOST_SOURCES = 16
@@ -26,6 +26,7 @@ class ColourHold(Goal):
     """What does not count."""
     strength: float
     frames: int
+    name = "Hold"
 
     def start(self, run: Run, latent: Tensor) -> Constraint:
         return ColourHoldConstraint(self)

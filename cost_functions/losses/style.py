@@ -45,4 +45,7 @@ class Style(Loss):
         return Score((gram - self.gram.to(gram)).norm() / self.gram.norm().item())
 
     def describe(self, sample: Sample) -> str:
-        return f"its colours and textures differ from the reference's by {float(self(sample).value):.0%}."
+        distance = float(self(sample).value)
+        verdict = "close to" if distance < 0.45 else "somewhat like" if distance < 0.7 else "unlike"
+        scale = "0% is the reference itself, and an unrelated picture has 70% or more"
+        return f"its colours and textures are {verdict} the reference's, {distance:.0%} away. {scale}."

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..colour import luma, to_opponent
-from ..masks import fill
+from ..colour import own_colour
+from ..masks import bounds, fill
 from ..resample import blur, centred, shrink_to
 from .focus import Focus
 from .grain import measure_noise, without_texture
@@ -33,7 +33,12 @@ class Hints:
 
     @property
     def is_empty(self) -> bool:
-        return self.operator.is_identity and not self.noise and not self.measure_blur
+        return not (self.repairs or self.operator.greyscale)
+
+    @property
+    def repairs(self) -> bool:
+        """Whether more than colour is to be restored."""
+        return self.operator.scale > 1 or self.operator.kernel is not None or bool(self.noise) or self.measure_blur
 
 
 @dataclass(frozen=True)
@@ -130,8 +135,7 @@ def _kind(noise: Noise) -> str:
 def _core(picture: Tensor, known: Tensor, where: Tensor) -> tuple[Tensor, Tensor]:
     """The middle of a painted region. Its rim is likely to stray onto sharp surroundings."""
     inside = core(where, CORE)
-    rows, columns = (inside[0, 0].any(axis).nonzero().flatten().tolist() for axis in (1, 0))
-    box = ..., slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    box = ..., *bounds(inside)
     return fill(picture[box], inside[box]), (known * inside)[box]
 
 
@@ -143,12 +147,7 @@ def _texture(picture: Tensor) -> float:
 
 
 def _colourful(picture: Tensor, known: Tensor) -> float:
-    """From how much colour the brightness does not explain, as it explains a sepia print's."""
     if picture.shape[1] == 1:
         return 1.0
     small, weight = (shrink_to(each, min(64, max(picture.shape[-2:]) / 4)) for each in (picture, known))
-    weight = weight.flatten()[:, None].double() + 1e-6
-    tones = weight * luma(small).flatten()[:, None] ** torch.arange(4)
-    colours = weight * to_opponent(small)[0, 1:].flatten(1).T
-    rest = colours - tones @ (torch.linalg.pinv(tones) @ colours)
-    return min(1.0, max(0.0, (255 * float(rest.norm() / weight.norm()) - 1.5) / 3))
+    return min(1.0, max(0.0, (255 * float(own_colour(small, weight).norm() / (weight + 1e-6).norm()) - 1.5) / 3))

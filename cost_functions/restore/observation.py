@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...steering.goal import selected
 from ...steering.run import Codec
 from ...steering.step import Step
+from ..masks import held
 from .operators import Operator
 
 
@@ -31,13 +33,16 @@ class Observation:
     def part(self, items: slice) -> "Observation":
         return Observation(self.operators[items], self.values[items], self.known[items], self.masked)
 
+    def select(self, items: Sequence[int]) -> "Observation":
+        operators = [self.operators[item] for item in items]
+        return Observation(operators, selected(self.values, items), selected(self.known, items), self.masked)
+
     def degraded(self, pictures: Tensor) -> Tensor:
         return torch.cat([operator(each) for each, operator in zip(pictures.split(1), cycle(self.operators))])
 
-    def known_cells(self, codec: Codec, sigma: float) -> Tensor:
-        """The share of each latent cell that is known at a sigma. A half-known pixel is let go half way."""
-        known = (self.known > 1 - sigma).float()
-        return codec.cells(F.interpolate(known, scale_factor=self.operators[0].scale))
+    def known_cells(self, codec: Codec, noise_left: float) -> Tensor:
+        """The share of each latent cell that is still held."""
+        return codec.cells(F.interpolate(held(self.known, noise_left), scale_factor=self.operators[0].scale))
 
 
 @dataclass

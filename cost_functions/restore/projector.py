@@ -31,11 +31,12 @@ class Projector:
         self.contrast = repair.powers.contrast[0, 0, 0].to(device)
         self.cell = max(1, round(diagnosis.operator.resolution / 2))
         self.spare = None if repair.spare is None else repair.spare.expand_as(guess).to(device)
-        sharp, painted, kept = (
-            0 if each is None else each.to(device) for each in (repair.sharp, repair.painted, repair.kept)
+        sharp, painted, kept, kept_colour = (
+            0 if each is None else each.to(device)
+            for each in (repair.sharp, repair.painted, repair.kept, repair.kept_colour)
         )
-        self.open, self.painted = (1 - kept) * (1 - sharp), (1 - kept) * painted
-        self.open_to_colour = (1 - kept) * (
+        self.open, self.painted = (1 - kept) * (1 - sharp), (1 - kept_colour) * painted
+        self.open_to_colour = (1 - kept_colour) * (
             1 - painted if self.operator.greyscale else (1 - sharp) * diagnosis.colourful
         )
 

@@ -13,7 +13,6 @@ from .noise import Noise
 from .operators import Operator
 from .spectra import transfer
 
-RESIDUE = 0.02  # what brushes and file formats leave in a mask's black
 BORDER = 0.03  # the range of a line of pixels that is still one colour
 FEATHER = 0.05  # of a region's width
 SHARP = 0.25  # the share of a place's detail that must be beyond the blur's reach. Sharp edges have about 0.6
@@ -22,7 +21,7 @@ SIDE = 49  # of the filters that find it
 
 def _depth(where: Tensor, softness: float) -> Tensor:
     """A half on the rim of a painted region, and more inside. `softness` is a share of the region's width."""
-    painted = (where > RESIDUE).float()
+    painted = (where > 0).float()
     sigma = max(1.5, softness * math.sqrt(painted.sum()))
     small = shrink_to(painted, max(painted.shape[-2:]) * min(1, 3 / sigma))
     return resize(blur(small, min(3, sigma)), painted.shape[-2:]) * painted

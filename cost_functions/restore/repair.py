@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..colour import chroma, luma
 from ..resample import resize
 from .diagnosis import Diagnosis
 from .guess import first_guess
@@ -25,9 +26,15 @@ class Repair:
     painted: Tensor | None = None
     """1 where the colour is given."""
     kept: Tensor | None = None
-    """1 where the input stays as it is."""
+    """1 where the input's brightness stays as it is."""
+    kept_colour: Tensor | None = None
     spare: Tensor | None = None
     """Faint detail of the input, which the guess leaves out, so that a model may draw it better."""
+
+    @property
+    def fixed(self) -> Tensor | None:
+        """1 where both stay."""
+        return None if self.kept is None or self.kept_colour is None else self.kept.minimum(self.kept_colour)
 
     @classmethod
     def of(
@@ -39,6 +46,7 @@ class Repair:
         where: Tensor | None,
         dabs: tuple[Tensor, Tensor] | None,
         device: torch.device,
+        where_colour: Tensor | None = None,
     ) -> tuple["Repair", Tensor]:
         """With its guess. `observed` is the picture with its holes filled, and grey if its colour is to be invented.
         `dabs` are the painted objects and their chroma."""
@@ -48,7 +56,10 @@ class Repair:
             return resize(planes, [operator.scale * side for side in planes.shape[-2:]], "bicubic").clamp(0, 1)
 
         sharp = sharp_places(operator, noise, observed)
-        kept = known if diagnosis.is_sound else None if where is None else known * (1 - feathered(where))
+        kept, kept_colour = (
+            known if diagnosis.is_sound else None if each is None else known * (1 - feathered(each))
+            for each in (where, where_colour if operator.greyscale else where)
+        )
         # Sharp surroundings would ring into the soft places, so they are blurred to match.
         blurred = (
             observed if sharp is None else observed.lerp(operator(enlarged(observed).expand(-1, 3, -1, -1)), sharp)
@@ -64,15 +75,21 @@ class Repair:
             guess = observed
         else:
             guess = first_guess(operator, noise, powers, blurred.to(device)).to(observed.device)
-        sharp, painted, kept = (each if each is None else enlarged(each) for each in (sharp, dabs and dabs[0], kept))
+        sharp, painted, kept, kept_colour = (
+            each if each is None else enlarged(each) for each in (sharp, dabs and dabs[0], kept, kept_colour)
+        )
         spare = None if diagnosis.is_sound else _spare(diagnosis, powers, blurred, guess)
         if sharp is not None:
             guess = guess.lerp(enlarged(observed), sharp)
         if dabs and painted is not None:
             guess = guess + painted * resize(dabs[1], guess.shape[-2:])
-        if kept is not None:
-            guess = guess.lerp(enlarged(picture * (known > 0) + observed * (known == 0)), kept)
-        return cls(diagnosis, powers, sharp, painted, kept, spare), guess
+        repair = cls(diagnosis, powers, sharp, painted, kept, kept_colour, spare)
+        if kept is not None or kept_colour is not None:
+            plain = enlarged(picture.where(known > 0, observed))
+            shares = ((share, part) for share, part in ((kept, luma), (kept_colour, chroma)) if share is not None)
+            guess = guess + sum(share * part(plain - guess) for share, part in shares)
+            guess = guess if repair.fixed is None else plain.where(repair.fixed == 1, guess)
+        return repair, guess
 
 
 def _spare(diagnosis: Diagnosis, powers: Powers, observed: Tensor, guess: Tensor) -> Tensor | None:

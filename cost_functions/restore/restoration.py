@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict
+from ...steering.goal import Constraint, Correction, Goal, Verdict, selected
 from ...steering.run import Run
 from ...steering.step import Step
+from ..masks import held, paste
 from ..resample import blur, resize
 from ..verdict import error_verdict, item_of
 from .observation import Memory, Observation
@@ -26,37 +27,60 @@ class Restoration(Goal):
     observation: Observation
     repairs: Sequence[Repair]
     guess: Tensor
+    given: Tensor | None = None
+    """Where the user said that it is known, strays included."""
 
     @cached_property
     def known(self) -> Tensor | None:
-        if all(repair.kept is None for repair in self.repairs):
+        found = [repair.fixed for repair in self.repairs]
+        if all(each is None for each in found):
             return None
-        none = torch.zeros_like(self.guess[:1, :1])
-        return torch.cat([none if repair.kept is None else repair.kept for repair in self.repairs])
+        return torch.cat([torch.zeros_like(self.guess[:1, :1]) if each is None else each for each in found])
+
+    def free(self, finished: Tensor) -> Tensor | None:
+        if self.known is not None or not self.observation.masked:
+            return super().free(finished)
+        return 1 - self._given()
+
+    def _given(self) -> Tensor:
+        given = self.observation.known if self.given is None else self.given
+        return F.interpolate(given, scale_factor=self.observation.operators[0].scale)
+
+    def select(self, items: Sequence[int]) -> "Restoration":
+        repairs = [self.repairs[item] for item in items]
+        return Restoration(
+            self.observation.select(items), repairs, self.guess[list(items)], selected(self.given, items)
+        )
 
     def part(self, frames: slice) -> "Restoration":
-        return Restoration(self.observation.part(frames), self.repairs[frames], self.guess[frames])
+        given = None if self.given is None else self.given[frames]
+        return Restoration(self.observation.part(frames), self.repairs[frames], self.guess[frames], given)
 
     def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> "RestorationConstraint":
         return RestorationConstraint(self, run, latent, memory or Memory())
 
     def projectors(self, device: torch.device) -> list[Projector]:
-        parts = zip(self.repairs, self.guess.split(1), self.observation.known.to(device).split(1), strict=True)
+        known = held(self.observation.known.to(device), 1)
+        parts = zip(self.repairs, self.guess.split(1), known.split(1), strict=True)
         return [Projector(*part, self.observation.masked) for part in parts]
 
     def finish(self, picture: Tensor) -> Tensor:
         pairs = zip(picture.split(1), cycle(self.projectors(picture.device)))
-        return torch.cat([projector.completed(each) for each, projector in pairs])
+        completed = torch.cat([projector.completed(each) for each, projector in pairs])
+        if not self.observation.masked:
+            return completed
+        given = self._given().to(picture.device)
+        return paste(completed, given + (given == 0), picture)  # what is grey was let go
 
     def report(self, picture: Tensor, item: int) -> Verdict:
         item %= len(self.repairs)
         seen, repair = self.observation.part(slice(item, item + 1)).to(picture.device), self.repairs[item]
         error = seen.degraded(picture) - seen.values
-        if repair.kept is not None:
+        if repair.fixed is not None:
             plain = F.avg_pool2d(picture - item_of(self.guess, item, picture), seen.operators[0].scale)
-            error = error.lerp(plain, F.avg_pool2d(repair.kept.to(picture.device), seen.operators[0].scale))
+            error = error.lerp(plain, F.avg_pool2d(repair.fixed.to(picture.device), seen.operators[0].scale))
         claim = f"Restore: {repair.diagnosis.text} Damaged again, the result is off your input by {{}}."
-        text, misses, _ = error_verdict(claim, error, seen.known)
+        text, misses, _ = error_verdict(claim, error, seen.known == 1, "Restore: the mask covers all of it.")
         return Verdict(text, resize(misses, picture.shape[-2:]))
 
 
@@ -99,7 +123,7 @@ class RestorationConstraint(Constraint):
 
     def correction(self, step: Step) -> Correction:
         settings, codec, last = self.run.settings, self.run.codec, step.next_sigma == 0
-        known = self.observation.known_cells(codec, step.sigma)
+        known = self.observation.known_cells(codec, self.run.noise_left(step.sigma))
         if self._is_early(step.sigma):
             delta = self.latent - step.denoised
         elif not (last or self.memory.is_due(step, settings.restore_gap)):

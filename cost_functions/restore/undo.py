@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ..colour import luma
-from ..masks import fill
+from ..masks import fill, held
 from .diagnosis import Diagnosis, Hints, diagnose
 from .inpainting import Inpainting
 from .observation import Observation
 from .repair import Repair
 from .restoration import Restoration
-from .texture import textured
+from .texture import textured, without_strays
 
 MEASURED_FRAMES = 5
 
@@ -21,27 +21,30 @@ MEASURED_FRAMES = 5
 def undo(
     hints: Hints,
     picture: Tensor,
-    known: Tensor,
+    given: Tensor,
     device: torch.device,
     video: bool = False,
     where: Tensor | None = None,
     painting: Tensor | None = None,
+    where_colour: Tensor | None = None,
 ) -> Inpainting | Restoration:
     """All the tensors have the picture's batch and size. Heavy work is done on `device`, an item at a time."""
-    operator, masked, count = hints.operator, bool(known.min() < 1), len(picture)
+    operator, masked, count = hints.operator, bool(given.min() < 1), len(picture)
+    known = torch.cat([*map(without_strays, picture.split(1), given.split(1))]) if masked else given
     values = torch.empty_like(picture[:, : 1 if operator.greyscale else 3], memory_format=torch.contiguous_format)
     seen = [item for item, each in enumerate(known) if each.any() or not video] or [0]
     for item in range(count):
         near = seen[max(0, bisect(seen, item) - 1)]  # a frame that is all new starts as the last known one
         source = luma(picture[near, None]) if operator.greyscale else picture[near, None]
-        values[item] = (fill(source, known[near, None]) if masked else source)[0]  # what is under a mask must not leak
+        # What is under a mask must not leak.
+        values[item] = (fill(source, held(known[near, None], 1)) if masked else source)[0]
         if masked and hints.is_empty:
             values[item] = textured(values[item, None], known[near, None])[0]
     if hints.is_empty:
-        return Inpainting.of(Observation([operator] * count, values, known, masked))
+        return Inpainting.of(Observation([operator] * count, values, known, masked), picture, given)
 
     def at(item: int) -> tuple[Tensor, Tensor, Tensor | None]:
-        return values[item, None], known[item, None], None if where is None else where[item, None]
+        return values[item, None], held(known[item, None], 1), None if where is None else where[item, None]
 
     diagnoses: list[Diagnosis]
     if video:  # one for all frames, or the repair would flicker
@@ -56,6 +59,10 @@ def undo(
             from .dabs import spread_dabs  # scipy's solvers are slow to import
 
             dabs = spread_dabs(painting[item, None], picture[item, None])
-        repair, guess[item, None] = Repair.of(diagnosis, picture[item, None], *at(item), dabs, device)
+        observed, _, region = at(item)
+        coloured = None if where_colour is None else where_colour[item, None]
+        repair, guess[item, None] = Repair.of(
+            diagnosis, picture[item, None], observed, given[item, None], region, dabs, device, coloured
+        )
         repairs.append(repair)
-    return Restoration(Observation([each.operator for each in diagnoses], values, known, masked), repairs, guess)
+    return Restoration(Observation([each.operator for each in diagnoses], values, known, masked), repairs, guess, given)

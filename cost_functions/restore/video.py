@@ -26,6 +26,9 @@ class Video(Goal):
     def known(self) -> Tensor | None:
         return self.whole.known
 
+    def free(self, finished: Tensor) -> Tensor | None:
+        return self.whole.free(finished)
+
     def start(self, run: Run, latent: Tensor) -> Constraint:
         return SegmentedConstraint(self, run, latent)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..goal import DenoiserWrapper, Score
 from ..run import Denoiser, Run
 from ..soft import RunningLoss
-from ..step import Move, Step, share
+from ..step import Move, Step
 from .presets import TABLE_8, Column, Recipe
 
 OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"Adam": torch.optim.Adam, "SGD": torch.optim.SGD}
@@ -74,7 +74,8 @@ class FlowChef:
 
     def _acting(self, sigma: float, next_sigma: float) -> Iterator[tuple[Cost, float]]:
         if self.run.steps_above(sigma) < self.settings.last_step:
-            yield from ((cost, weight) for cost in self.costs if (weight := share(cost.strength, sigma, next_sigma)))
+            shares = ((cost, self.run.share(0, cost.strength, sigma, next_sigma)) for cost in self.costs)
+            yield from ((cost, weight) for cost, weight in shares if weight)
 
     def _descend(self, x: Tensor, denoise: Callable[[Tensor], Tensor], sigma: float, next_sigma: float) -> Tensor:
         for cost, weight in self._acting(sigma, next_sigma):
