@@ -44,8 +44,8 @@ def soft_inputs(iterations: int, mask: str) -> list[Any]:
             tooltip="Extra model calls, for a closer and more natural result. 0 is a single pass.",
         ),
         fraction(
-            "start_percent", 0.0, "How far through sampling it starts. Later keeps more of the seed's picture.", True
+            "start_percent", 0.0, "How far through the steps it starts. Later keeps more of the seed's picture.", True
         ),
-        fraction("end_percent", 1.0, "How far through sampling it stops.", True),
+        fraction("end_percent", 1.0, "How far through the steps it stops.", True),
         io.Mask.Input("mask", optional=True, tooltip=mask),
     ]

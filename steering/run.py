@@ -94,9 +94,13 @@ class Run:
             return float(start <= ends[0] <= end)
         return round(max(0.0, min(end, ends[1]) - max(start, ends[0])) / (ends[1] - ends[0]), 4)
 
+    @property
+    def first_sigma(self) -> float:
+        """Under 1 for a `denoise` under 1. A run that takes over from another sampler has not seen it."""
+        return 1.0 if self.noise is None else self.sigmas[0]
+
     def noise_left(self, sigma: float) -> float:
-        """Of the first noise. A run that takes over from another sampler has not seen that."""
-        return sigma if self.noise is None else sigma / self.sigmas[0]
+        return sigma / self.first_sigma
 
     def next_sigma(self, sigma: float) -> float:
         return next((s for s in self.sigmas if s < sigma * (1 - 1e-5)), 0)

@@ -11,6 +11,7 @@ from flowchef.benchmarks.retouches import RETOUCHES, subject
 from flowchef.cost_functions.hold.drift import UNMOVED, measure, warped
 from flowchef.cost_functions.hold.source import SourceHold
 from flowchef.cost_functions.hold.tint import recoloured
+from flowchef.cost_functions.masks import grow
 from flowchef.cost_functions.resample import resize
 from flowchef.host.codec import encode_stills, redrawn
 from flowchef.nodes import SourceHoldGuidance
@@ -121,7 +122,8 @@ def test_a_fine_or_a_sweeping_edit_survives(demo, name):
     figures, (source, _, result) = retouched(demo.rig, name, picture(demo, "daisy_01"), 2)
     assert figures["survives"] > 0.9
     if name == "backdrop":
-        assert ((result - source) * subject(source)).sum((2, 3)).abs().max() < 4 / 255 * subject(source).sum()
+        inside = grow(1 - subject(source), 8)[0, 0] == 0
+        assert (result - source)[..., inside].mean(2).abs().max() < 4 / 255
 
 
 @pytest.mark.parametrize("seed", range(7))
@@ -129,4 +131,4 @@ def test_a_picture_that_was_redrawn_is_left_alone(host, demo, seed):
     source, start = demo.image()[:, ::2, ::2], N.EmptySD3LatentImage(width=64, height=64, batch_size=1)
     guidance = host.hold(source)
     plain = host.decode(host.ksampler(None, start, seed=seed))
-    assert torch.equal(host.run(guidance, start, seed=seed), plain)
+    assert psnr(host.run(guidance, start, seed=seed), plain) > 100

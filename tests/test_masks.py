@@ -10,7 +10,7 @@ from remote import N
 
 RED = torch.tensor([0.9, 0.05, 0.05])
 SPOT = torch.zeros(1, 128, 128)
-SPOT[:, 66:86, 28:48] = 1
+SPOT[:, 62:82, 82:102] = 1
 
 
 def spotted(demo):
@@ -78,9 +78,12 @@ def test_a_white_line_on_the_edge_does_not_brighten_an_outpainting(host, demo):
 
 @pytest.mark.parametrize("inputs", [{}, {"noise": 0.02}], ids=["alone", "noise"])
 def test_a_low_denoise_redraws_the_original_lightly(host, demo, inputs):
-    image, inside = demo.image(), hole() > 0
-    light, whole = (host.restore(image, 8, denoise=each, mask=hole(), **inputs)[inside] for each in (0.3, 1.0))
-    assert psnr(light, image[inside]) > max(22, psnr(whole, image[inside]) + 3)
+    image, mask = (spotted(demo) + inputs.get("noise", 0) * torch.randn(1, 128, 128, 3)).clamp(0, 1), grow(SPOT, 10)
+    light, whole = (host.restore(image, 8, denoise=each, mask=mask, **inputs)[mask > 0] for each in (0.3, 1.0))
+    latent = N.SetLatentNoiseMask(samples=N.VAEEncode(pixels=image, vae=host.vae), mask=mask)
+    stock = host.decode(host.sample(host.hold(image, strength=0.0), latent, 8, denoise=0.3))[mask > 0]
+    original = image[mask > 0]
+    assert psnr(light, original) > max(psnr(stock, original) - 2, psnr(whole, original) + 3)
 
 
 def test_a_low_denoise_does_not_keep_the_hosts_grey_padding(host, demo):

@@ -20,7 +20,8 @@ EVERYWHERE = 0.3  # of the detail: if that much got crisper, or that much softer
 def changes(picture: Tensor, source: Tensor, redrawn: Tensor) -> Tensor:
     """1 where an aligned picture may have been edited, and round such places."""
     size = source.shape[-2:]
-    if (grain := _grain(source)) > FAINT and _grain(picture) < grain / 2:
+    flattest, usual = _grain(source)
+    if flattest > FAINT and usual < 1.6 * flattest and _grain(picture)[1] < usual / 2:
         return torch.ones_like(source[:, :1])  # the edit may have removed it, or the VAE. There is no telling
     found = [_unlike(*(_reduced(each, 2**octave) for each in (picture, source, redrawn))) for octave in range(OCTAVES)]
     changed = torch.stack([resize(each, size) for each in found]).amax(0) > 0.4
@@ -37,9 +38,11 @@ def _reduced(planes: Tensor, factor: int) -> Tensor:
 
 
 def _grain(picture: Tensor) -> Tensor:
-    """The RMS of the finest pattern, a chequerboard, in the flatter places."""
+    """The RMS of the finest pattern, a chequerboard, in the flattest places and in usual ones. Grain is even."""
     finest = F.pad(picture, (0, 1, 0, 1), mode="replicate").diff(dim=2).diff(dim=3) / 2
-    return _reduced(finest.square().mean(1, keepdim=True), CELL).quantile(0.25).sqrt()
+    power, tone = (_reduced(each.mean(1, keepdim=True), CELL) for each in (finest**2, picture))
+    unclipped = power.masked_fill((tone - 0.5).abs() > 0.47, torch.nan)
+    return unclipped.nanquantile(power.new_tensor([0.04, 0.35])).sqrt()
 
 
 def _unlike(picture: Tensor, source: Tensor, redrawn: Tensor) -> Tensor:

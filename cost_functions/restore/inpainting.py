@@ -24,6 +24,8 @@ class Inpainting(Goal):
     """The user's own picture, and where it is known."""
     holes: list[tuple[slice, slice]]
     """Per item, the rows and columns that are not wholly known."""
+    note: str = ""
+    """What was measured, if that found nothing else to restore."""
     name, is_exact = "Inpaint", True
 
     @classmethod
@@ -31,7 +33,8 @@ class Inpainting(Goal):
         return cls(observation, picture, given, [bounds(each < 1) for each in observation.known])
 
     def select(self, items: Sequence[int]) -> "Inpainting":
-        return self.of(self.observation.select(items), selected(self.picture, items), selected(self.given, items))
+        parts = self.observation.select(items), selected(self.picture, items), selected(self.given, items)
+        return replace(self.of(*parts), note=self.note)
 
     def part(self, frames: slice) -> "Inpainting":
         """With one hole for all of them. Where nothing is known, there is no rim to follow."""
@@ -56,7 +59,7 @@ class Inpainting(Goal):
 
     def report(self, picture: Tensor, item: int) -> Verdict:
         error, known = picture - item_of(self.picture, item, picture), item_of(self.known, item, picture)
-        claim = "Inpaint: the kept part is off by {} until Exact decode puts it back."
+        claim = "Inpaint: the kept part is off by {} until Exact decode puts it back." + self.note
         return error_verdict(claim, error, known == 1, "Inpaint: the mask is nowhere black, so no pixel is kept.")
 
 
@@ -115,4 +118,5 @@ class InpaintingConstraint(Constraint):
         # Overshooting at high noise makes the model heed known cells that it would take for noise.
         wanted = self.latent if memory.wanted is None else memory.wanted
         delta = (1 + step.next_sigma) * known * (wanted - step.denoised)
-        return Correction(delta, known, torch.full_like(known, settings.keep), 1 - known)
+        keep = settings.keep ** (self.run.first_sigma**4)  # renewed noise forgets what a low denoise is to keep
+        return Correction(delta, known, torch.full_like(known, keep), 1 - known)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from ..masks import fill, held
 from .diagnosis import Diagnosis, Hints, diagnose
 from .inpainting import Inpainting
 from .observation import Observation
+from .operators import Operator
 from .repair import Repair
 from .restoration import Restoration
 from .texture import textured, without_strays
@@ -33,15 +35,22 @@ def undo(
     known = torch.cat([*map(without_strays, picture.split(1), given.split(1))]) if masked else given
     values = torch.empty_like(picture[:, : 1 if operator.greyscale else 3], memory_format=torch.contiguous_format)
     seen = [item for item, each in enumerate(known) if each.any() or not video] or [0]
-    for item in range(count):
-        near = seen[max(0, bisect(seen, item) - 1)]  # a frame that is all new starts as the last known one
+    # A frame that is all new starts as the last known one.
+    nearest = [seen[max(0, bisect(seen, item) - 1)] for item in range(count)]
+    for item, near in enumerate(nearest):
         source = luma(picture[near, None]) if operator.greyscale else picture[near, None]
         # What is under a mask must not leak.
         values[item] = (fill(source, held(known[near, None], 1)) if masked else source)[0]
-        if masked and hints.is_empty:
+
+    def inpainting(note: str = "") -> Inpainting:
+        for item, near in enumerate(nearest if masked else ()):
             values[item] = textured(values[item, None], known[near, None])[0]
+        return replace(
+            Inpainting.of(Observation([Operator()] * count, values, known, masked), picture, given), note=note
+        )
+
     if hints.is_empty:
-        return Inpainting.of(Observation([operator] * count, values, known, masked), picture, given)
+        return inpainting()
 
     def at(item: int) -> tuple[Tensor, Tensor, Tensor | None]:
         return values[item, None], held(known[item, None], 1), None if where is None else where[item, None]
@@ -52,6 +61,8 @@ def undo(
         diagnoses = [sorted(found, key=lambda each: each.noise.level)[len(found) // 2]] * count
     else:
         diagnoses = [diagnose(hints, *at(item)) for item in range(count)]
+    if masked and all(each.is_sound for each in diagnoses):
+        return inpainting(f" {diagnoses[0].text}")
     guess, repairs = values.new_empty(count, 3, *(operator.scale * side for side in values.shape[-2:])), []
     for item, diagnosis in enumerate(diagnoses):
         dabs = None
