@@ -13,7 +13,7 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from ..cost_functions.masks import grow
-from ..cost_functions.resample import centred
+from ..cost_functions.resample import blur, centred
 from ..demo.sheet import contact_sheet
 from ..host.codec import decode_frames, encode_stills
 from ..host.images import to_image, to_picture
@@ -113,7 +113,11 @@ def retouched(rig: Rig, name: str, photo: Tensor, seed: int) -> tuple[dict[str, 
     # An edit that touches all of the picture leaves only the distance from what it should be.
     errors = [float((each - ideal).square().mean().sqrt()) for each in (plain, held)]
     drift = after["drift"] / before["drift"] if grow(touched, 2).mean() < 0.9 else errors[1] / errors[0]
-    return {"survives": after["survives"] / drawn["survives"], "drift left": drift}, [source, ideal, held]
+    survives = after["survives"] / drawn["survives"]
+    if name == "sharpen":  # a VAE draws fine detail anew, so its strength counts and not its place
+        soft, wanted, kept = (float((each - blur(each, 1.5)).std()) for each in (source, edit.undrifted(plain), held))
+        survives = (kept - soft) / (wanted - soft)
+    return {"survives": survives, "drift left": drift}, [source, ideal, held]
 
 
 def retouches(bench: Bench, args: argparse.Namespace) -> None:

@@ -7,12 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resample import blur
-
 RESIDUE = 0.02  # what brushes and file formats leave in a mask's black
 PAINTED = 0.66  # from here a place is plainly painted over. One click of the editor's brush gives 0.7
 FADE = 0.25  # the grey by which a pasted source has given way to the model's picture
-MOST_DRIFT = 0.1  # of the model's picture from the known pixels. A larger difference is in the content
 
 
 def as_meant(mask: Tensor) -> Tensor:
@@ -30,15 +27,15 @@ def fill(values: Tensor, known: Tensor) -> Tensor:
     return _spread(values * known, known)
 
 
-def paste(values: Tensor, known: Tensor, picture: Tensor) -> Tensor:
-    """Restores the known pixels, and leaves no seam.
+def solid(known: Tensor) -> Tensor:
+    """1 in holes, but not in specks and hairlines, which their neighbours fill well."""
+    return grow(1 - grow((known > 0).float(), 1), 1)
 
-    What the picture is off by further out is carried across the hole. What the rim alone says fades within pixels.
-    """
-    error, firm = values - picture, (known == 1).float()
-    drift = fill(error.clamp(-MOST_DRIFT, MOST_DRIFT), 1 - grow(1 - firm, 2))
-    step = fill(error - drift, firm) * (2.5 * blur(firm, 1.5)).clamp(max=1)
-    return (picture + drift + step).clamp(0, 1).lerp(values, (1 - (1 - known) / FADE).clamp(min=0))
+
+def paste(values: Tensor, known: Tensor, picture: Tensor, trusted: Tensor | None = None) -> Tensor:
+    """Restores the known pixels, and carries the correction of the `trusted` ones into the hole, to leave no seam."""
+    correction = fill(values - picture, ((known if trusted is None else trusted) == 1).float())
+    return (picture + correction).clamp(0, 1).lerp(values, (1 - (1 - known) / FADE).clamp(min=0))
 
 
 def partly(finished: Tensor, known: Tensor | None, picture: Tensor, share: float) -> Tensor:

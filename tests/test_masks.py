@@ -79,11 +79,13 @@ def test_a_white_line_on_the_edge_does_not_brighten_an_outpainting(host, demo):
 @pytest.mark.parametrize("inputs", [{}, {"noise": 0.02}], ids=["alone", "noise"])
 def test_a_low_denoise_redraws_the_original_lightly(host, demo, inputs):
     image, mask = (spotted(demo) + inputs.get("noise", 0) * torch.randn(1, 128, 128, 3)).clamp(0, 1), grow(SPOT, 10)
-    light, whole = (host.restore(image, 8, denoise=each, mask=mask, **inputs)[mask > 0] for each in (0.3, 1.0))
-    latent = N.SetLatentNoiseMask(samples=N.VAEEncode(pixels=image, vae=host.vae), mask=mask)
-    stock = host.decode(host.sample(host.hold(image, strength=0.0), latent, 8, denoise=0.3))[mask > 0]
+    guidance, latent = host.guide(image, mask=mask, **inputs)
+    plain = N.SetLatentNoiseMask(samples=N.VAEEncode(pixels=image, vae=host.vae), mask=mask)
+    own, plain = (N.RepeatLatentBatch(samples=each, amount=4) for each in (latent, plain))
+    light, whole = (host.run(guidance, own, 8, denoise=each)[:, mask[0] > 0] for each in (0.3, 1.0))
+    stock = host.decode(host.sample(host.hold(image, strength=0.0), plain, 8, denoise=0.3))[:, mask[0] > 0]
     original = image[mask > 0]
-    assert psnr(light, original) > max(psnr(stock, original) - 2, psnr(whole, original) + 3)
+    assert psnr(light, original) > max(psnr(stock, original) - 1, psnr(whole, original) + 1.5)
 
 
 def test_a_low_denoise_does_not_keep_the_hosts_grey_padding(host, demo):

@@ -12,6 +12,7 @@ from ...steering.goal import Constraint, Correction, DenoiserWrapper, Goal, Verd
 from ...steering.run import Denoiser, Run
 from ...steering.step import Move, Step, noise_in
 from ..masks import partly, paste, union
+from ..strays import without_strays
 from ..verdict import error_verdict, item_of, percent
 from .regions import Region, Regions, blend
 
@@ -57,7 +58,7 @@ class Edit(Goal):
         if self.rest:
             unedited = outside.where(mask > 0, picture)
             outside = partly(self.rest.finish(unedited), self.rest.known, unedited, self.rest_strength)
-        return paste(outside, 1 - mask, picture)
+        return paste(outside, 1 - mask, picture, without_strays(outside, 1 - mask))
 
     def free(self, finished: Tensor) -> Tensor | None:
         return union(self.mask, self.rest.free(finished) if self.rest else None)

@@ -13,7 +13,7 @@ OCTAVES = 3
 LEAST_BAR, MOST_BAR = 1.3, 2.0  # times the yardstick: for an exact redrawing, and for a loose one
 MARGIN = 1 / 80  # of the side, round each change
 CELL = 8  # the side of the places in which detail is compared
-CRISPER, SOFTER = 1.15, 1.4  # the changes in it that count. A model softens a little unasked
+CRISPER, SOFTER = 1.1, 1.4  # the changes in it that count. A model softens a little unasked
 EVERYWHERE = 0.3  # of the detail: if that much got crisper, or that much softer, all of it was meant to
 
 
@@ -25,7 +25,7 @@ def changes(picture: Tensor, source: Tensor, redrawn: Tensor) -> Tensor:
         return torch.ones_like(source[:, :1])  # the edit may have removed it, or the VAE. There is no telling
     found = [_unlike(*(_reduced(each, 2**octave) for each in (picture, source, redrawn))) for octave in range(OCTAVES)]
     changed = torch.stack([resize(each, size) for each in found]).amax(0) > 0.4
-    retouched = _retouched(picture, redrawn, resize(found[-1], size))
+    retouched = _retouched(picture, source, redrawn, resize(found[-1], size))
     radius = max(3, round(MARGIN * max(size)))
     grown = grow(_reduced((changed | retouched).float(), step := max(1, radius // 3)).ceil(), 4)
     return resize(2.2 * blur(grown, 1.5) - 0.1, [step * side for side in grown.shape[-2:]])[
@@ -55,14 +55,15 @@ def _unlike(picture: Tensor, source: Tensor, redrawn: Tensor) -> Tensor:
     return (surprise > (3.6 * surprise.flatten()[::7].quantile(0.35)).clamp(LEAST_BAR, MOST_BAR)).float()
 
 
-def _retouched(picture: Tensor, redrawn: Tensor, replaced: Tensor) -> Tensor:
+def _retouched(picture: Tensor, source: Tensor, redrawn: Tensor, replaced: Tensor) -> Tensor:
     """Where it was sharpened, smoothed or denoised. That moves each pixel little, but all of them one way."""
     found = torch.zeros_like(_reduced(replaced, CELL), dtype=torch.bool)
     for sigma in (1, 2.5):
-        now, before = (
-            blur(_reduced((each - blur(each, sigma)) ** 2, CELL), 1.5).sqrt() for each in map(luma, (picture, redrawn))
+        now, own, before = (
+            blur(_reduced((each - blur(each, sigma)) ** 2, CELL), 1.5).sqrt()
+            for each in map(luma, (picture, source, redrawn))
         )
         counted = (_reduced(replaced, CELL) == 0) & (now.maximum(before) > FAINT / 3)
-        for way in (now > CRISPER * before + FAINT / 8, before > SOFTER * now + FAINT / 8):
+        for way in (now > CRISPER * before.maximum(own) + FAINT / 8, before > SOFTER * now + FAINT / 8):
             found |= way | ((way & counted).sum() > EVERYWHERE * counted.sum() + 0.02 * counted.numel())
     return resize(found.float(), picture.shape[-2:]) > 0.5

@@ -52,7 +52,9 @@ def measure(picture: Tensor, source: Tensor, evidence: Tensor) -> Drift | None:
             # Channel by channel: a full matrix could explain a new colour away, and count it as an inlier.
             colour = match_colours(moved, wanted, inliers, torch.eye(3))
             warp = warp + warp[:, :2] @ _correction(recoloured(moved, colour), wanted, inliers)
-    if (warp - UNMOVED).abs().max() > 0.5 or _matched(moved, wanted, usable * covered) < LEAST_MATCH:
+    sides = max(moved.shape[-2:]), 128  # a VAE garbles fine texture
+    matches = (_matched(*(shrink_to(each, side) for each in (moved, wanted, usable * covered))) for side in sides)
+    if (warp - UNMOVED).abs().max() > 0.5 or max(matches) < LEAST_MATCH:
         return None
     return Drift(warp, tint(moved, wanted, usable * covered))
 

@@ -9,10 +9,9 @@ from torch import Tensor
 from ...steering.goal import Constraint, Correction, Goal, Verdict, selected
 from ...steering.run import Run
 from ...steering.step import Step
-from ..masks import bounds, grow, held, paste
+from ..masks import bounds, grow, held, paste, solid
 from ..verdict import error_verdict, item_of
 from .observation import Memory, Observation
-from .texture import solid
 
 
 @dataclass(frozen=True)

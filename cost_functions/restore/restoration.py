@@ -137,7 +137,8 @@ class RestorationConstraint(Constraint):
         # No model call follows the last step to clean what it extrapolates.
         doubtful = 1 if self.observation.operators[0].greyscale else last * self.softness**2
         keep = (self.trust * settings.keep) ** ((step.sigma - step.next_sigma) / settings.restore_gap)
-        return Correction(known * delta, known, torch.full_like(known, keep), 1 - doubtful * known)
+        in_hole = keep ** (self.run.first_sigma**4)  # as in inpainting
+        return Correction(known * delta, known, in_hole + (keep - in_hole) * known, 1 - doubtful * known)
 
     def _projected(self, step: Step) -> Tensor:
         codec = self.run.codec

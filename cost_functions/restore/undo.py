@@ -9,13 +9,14 @@ from torch import Tensor
 
 from ..colour import luma
 from ..masks import fill, held
+from ..strays import without_strays
 from .diagnosis import Diagnosis, Hints, diagnose
 from .inpainting import Inpainting
 from .observation import Observation
 from .operators import Operator
 from .repair import Repair
 from .restoration import Restoration
-from .texture import textured, without_strays
+from .texture import textured
 
 MEASURED_FRAMES = 5
 
@@ -32,7 +33,7 @@ def undo(
 ) -> Inpainting | Restoration:
     """All the tensors have the picture's batch and size. Heavy work is done on `device`, an item at a time."""
     operator, masked, count = hints.operator, bool(given.min() < 1), len(picture)
-    known = torch.cat([*map(without_strays, picture.split(1), given.split(1))]) if masked else given
+    known = without_strays(picture, given) if masked else given
     values = torch.empty_like(picture[:, : 1 if operator.greyscale else 3], memory_format=torch.contiguous_format)
     seen = [item for item, each in enumerate(known) if each.any() or not video] or [0]
     # A frame that is all new starts as the last known one.
