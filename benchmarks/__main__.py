@@ -7,7 +7,21 @@ import comfy.utils
 import torch
 
 from ..scripts.bootstrap import ROOT
-from . import edit, gaussian, hold, identity, interfaces, photographs, production, real, restore, rig, samplers, steer
+from . import (
+    edit,
+    gaussian,
+    hold,
+    identity,
+    interfaces,
+    large,
+    photographs,
+    production,
+    real,
+    restore,
+    rig,
+    samplers,
+    steer,
+)
 from .metrics import Lpips
 from .trials import Bench
 
@@ -21,6 +35,7 @@ SUITES |= {
 SUITES |= {"edit": edit.run, "hold": hold.run, "hold-edits": hold.retouches}
 SUITES |= {"faces": identity.faces, "objects": identity.objects}
 SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
+SUITES |= {"large-holes": large.holes, "large-tiles": large.tiles, "large-costs": large.costs}
 
 
 def main() -> None:

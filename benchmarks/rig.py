@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import comfy.sd
 import comfy.utils
@@ -17,6 +17,8 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 
 from .. import demo
 from ..scripts.bootstrap import load_pack
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def to_pixels(photo: Image.Image, size: int) -> Tensor:
     return pil_to_tensor(square)[None] / 255
 
 
-def spread(pictures: Sequence[Picture], count: int) -> list[Picture]:
+def spread(pictures: Sequence[Item], count: int) -> list[Item]:
     """`count` pictures from all over the list."""
     count = min(count, len(pictures))
     return [pictures[(2 * place + 1) * len(pictures) // (2 * count)] for place in range(count)]

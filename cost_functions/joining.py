@@ -1,5 +1,6 @@
 """Makes one problem of two hard goals, whatever their order, or says why they cannot both be met."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -61,6 +62,9 @@ def joined(a: Brief, b: Brief) -> Brief | None:
         union(a.spared, b.spared),
         union(a.transparency, b.transparency),
         max(a.timing, b.timing),
+        max(a.zoom, b.zoom),
+        _chosen(a.area, b.area, default=Brief.area),
+        _chosen(a.focus, b.focus, default=Brief.focus),
     )
 
 
@@ -107,7 +111,7 @@ def _damage(a: Brief, b: Brief, refuse: Callable[[str], NoReturn]) -> tuple[Hint
     """What both say of it, and where blur and noise are undone."""
     stating = [each for each in (a, b) if not each.hints.is_empty]
     repairing = [each for each in stating if each.hints.repairs]
-    said = [_stated(each.hints) for each in stating]
+    said = [_stated(each) for each in stating]
     if repairing[1:] and not _same(a.where, b.where) and not all(map(_same, said[0].values(), said[1].values())):
         refuse(f"they undo different damage in different places of the image. {APART}")
 
@@ -117,14 +121,20 @@ def _damage(a: Brief, b: Brief, refuse: Callable[[str], NoReturn]) -> tuple[Hint
             refuse(f"each states another {name} for the image. State it in one of them.")
         return next(iter(given), None)
 
-    operator = Operator(agreed("scale") or 1, agreed("blur"), any(each.hints.operator.greyscale for each in stating))
+    operator = Operator(
+        math.ceil(agreed("scale") or 1), agreed("blur"), any(each.hints.operator.greyscale for each in stating)
+    )
     where = _anywhere(*(each.where for each in repairing or stating))
     return Hints(operator, agreed("noise"), bool(agreed("measured"))), where
 
 
-def _stated(hints: Hints) -> dict[str, Any]:
+def _chosen(*values: Any, default: Any) -> Any:
+    return min((each for each in values if each != default), default=default)
+
+
+def _stated(brief: Brief) -> dict[str, Any]:
     """None for what is left at its default."""
-    scale, measured = hints.operator.scale, hints.measure_blur or None
+    hints, scale, measured = brief.hints, brief.zoom, brief.hints.measure_blur or None
     return {
         "scale": None if scale == 1 else scale,
         "blur": hints.operator.kernel,

@@ -24,6 +24,7 @@ from .losses.subject import Subject
 from .restore.inpainting import Inpainting
 from .restore.observation import Observation
 from .restore.restoration import Restoration
+from .restore.tiled import Tiled
 
 RECTIFID_RATES: dict[type, float] = {Face: 1.0, Layout: 1.0, Subject: 2.0}  # other losses take Algorithm 1
 Boxes = Sequence[Sequence[Tensor]]
@@ -36,6 +37,7 @@ class Published:
     def __call__(self, aims: Sequence[Aim], run: Run) -> Method:
         costs, losses = [], []
         for goal, latent, strength in aims:
+            goal = goal.whole if isinstance(goal, Tiled) else goal
             if isinstance(goal, SoftGoal):
                 losses.append(RunningLoss(goal, run, latent.device))
                 costs.append(Cost(partial(_scored, losses[-1]), strength, True))

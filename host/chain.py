@@ -63,6 +63,11 @@ def chain_brief(earlier: Socket | None, brief: Brief, vae: VAE, ready: Link | No
         elif isinstance(other.goal, SourceHold) and is_still:
             brief = with_hold(brief, other.goal)
             guidance = _with(guidance, _absorbed(other, brief), other)
+    if views := [each for each in guidance.active if each.brief and brief.acts]:  # of one scene: they share one latent
+        brief = replace(brief, may_crop=False)
+        for other in (each for each in views if each.stitch):
+            assert other.brief
+            guidance = _with(guidance, Link.of(replace(other.brief, may_crop=False), other.vae), other)
     return _with(guidance, ready if ready and ready.brief is brief else Link.of(brief, vae))
 
 
@@ -91,7 +96,10 @@ def _absorbed(hold: Link, brief: Brief) -> Link:
 
 
 def _check_batch(guidance: Guidance, batch: int) -> None:
-    counts = [*(link.batch for link in guidance.links), batch]
+    counts = [
+        *(link.brief.count if link.stitch and link.brief and link.batch > 1 else link.batch for link in guidance.links),
+        batch,
+    ]
     common_batch(**{f"guidance {place}": count for place, count in enumerate(counts, 1)})
 
 

@@ -11,7 +11,7 @@ NEEDED = {
     "ModelPatcher.remove_wrappers_with_key ModelPatcher.set_additional_models ModelPatcher.get_model_object",
     "comfy.model_sampling": "CONST",
     "comfy.patcher_extension": "WrapperExecutor add_wrapper_with_key WrappersMP.OUTER_SAMPLE WrappersMP.SAMPLER_SAMPLE "
-    "WrappersMP.PREDICT_NOISE",
+    "WrappersMP.PREDICT_NOISE WrappersMP.CALC_COND_BATCH WrappersMP.PREPARE_SAMPLING",
     "comfy.sampler_helpers": "convert_cond",
     "comfy.samplers": "CFGGuider KSampler.SCHEDULERS",
     "comfy.sd": "VAE.encode VAE.decode VAE.spacial_compression_encode VAE.temporal_compression_decode",

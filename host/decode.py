@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from comfy.sd import VAE
 from torch import Tensor
 
+from ..cost_functions.framing.crops import size_of
 from ..cost_functions.masks import partly
 from ..cost_functions.resample import centred, resize
 from ..steering.goal import Goal
@@ -23,15 +25,17 @@ def decode(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
     guidance = resolved(guidance, latent)
     for _, picture in finishing(guidance, vae, latent["samples"]):  # noqa: B007
         pass
-    free, clear = torch.ones(()), torch.zeros(())
-    for link in guidance.links:
-        if link.strength and isinstance(link.goal, Goal) and (own := link.goal.free(picture)) is not None:
+    free = torch.ones(())
+    for link in guidance.active:
+        if isinstance(link.goal, Goal) and (own := link.goal.free(picture)) is not None:
             free = free.minimum(own.cpu())
-        if link.transparency is not None:  # new frames are as the last one
-            frames = torch.arange(len(picture)).clamp(max=len(link.transparency) - 1)
-            clear = resize(link.transparency[frames], picture.shape[-2:]).clamp(0, 1)
-    free, clear = (each.expand(picture[:, :1].shape)[:, 0].clone() for each in (free, clear))
-    return to_image(picture).to(vae.output_device), free, clear
+    free = free.expand(picture[:, :1].shape)
+    picture, free = guidance.stitch(picture.cpu(), free) if guidance.stitch else (picture, free.clone())
+    clear = torch.from_numpy(np.zeros(free.shape, np.float32))  # it takes no memory until it is written to
+    for own in (link.transparency for link in guidance.links if link.transparency is not None):
+        frames = torch.arange(len(picture)).clamp(max=len(own) - 1)  # new frames are as the last one
+        clear = resize(own[frames], picture.shape[-2:]).clamp(0, 1)
+    return to_image(picture).to(vae.output_device), free[:, 0], clear[:, 0]
 
 
 def resolved(guidance: Guidance, latent: dict[str, Any]) -> Guidance:
@@ -53,13 +57,21 @@ def finishing(guidance: Guidance, vae: VAE, samples: Tensor) -> Iterator[tuple[L
     if vae.latent_channels != samples.shape[1]:
         raise ValueError(f"The VAE reads {vae.latent_channels} channels, but the latent has {samples.shape[1]}.")
     (height, width), (frames, _) = extent(guidance, samples, vae)
-    picture = decode_frames(vae, samples)[..., :height, :width]
-    picture = picture[:frames] if frames > 1 else picture.to(vae.device)  # a video visits the device in parts
+    if tiles := guidance.tiles:  # like a video, it visits the device in parts
+        boxes = zip(tiles.boxes(vae.spacial_compression_encode()), map(size_of, tiles.boxes()), strict=True)
+        picture = tiles.blended(
+            decode_frames(vae, samples[(..., *box)])[..., :down, :across] for box, (down, across) in boxes
+        )
+    else:
+        picture = decode_frames(vae, samples)[..., :height, :width]
+        picture = picture[:frames] if frames > 1 else picture.to(vae.device)
     for link in guidance.active:
         yield link, picture
         if isinstance(link.goal, Goal):
             finished = link.goal.finish(picture)
-            if guidance.canvases:  # otherwise a goal may give back an edge that was trimmed
+            if (
+                guidance.canvases and finished.shape != picture.shape
+            ):  # otherwise a goal may give back an edge that was trimmed
                 finished = centred(finished, (height, width))
             picture = partly(finished, link.goal.known, picture, link.strength)
     yield None, picture

@@ -49,6 +49,7 @@ class HostDenoiser:
     shape: torch.Size
     sigma: Tensor
     may_skip: bool = False
+    may_stack: bool = True
 
     def __call__(self, x: Tensor) -> Tensor:
         comfy.model_management.throw_exception_if_processing_interrupted()
@@ -60,7 +61,7 @@ class HostDenoiser:
 
     def ask(self, *queries: tuple[Tensor, object]) -> Sequence[Tensor]:
         conds = [self.guider.conds[_key(prompt)] for _, prompt in queries]
-        if stacked := self._stacked(conds):
+        if stacked := self.may_stack and self._stacked(conds):
             return self._under(stacked, torch.cat([x for x, _ in queries])).chunk(len(queries))
         return [self._under(each, x) for each, (x, _) in zip(conds, queries, strict=True)]
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from comfy.sd import VAE
 from torch import Tensor
 
+from ..cost_functions.framing.stitch import Stitch, shown
 from ..cost_functions.hold.source import SourceHold
 from ..cost_functions.hold.video import ColourHold
 from ..cost_functions.restore.video import Video
+from ..steering.soft import SoftGoal
 from ..steering.timing import ONE_FRAME, Timing
 from .codec import timing_of
 from .guidance import Guidance, Link
@@ -21,6 +24,8 @@ def fitted(guidance: Guidance, samples: Tensor, items: Sequence[int] | None = No
     if guidance.published and samples.shape[2:-2].numel() > 1:
         raise ValueError("The papers' algorithms are for still pictures. Remove the Paper settings node.")
     links = guidance.links
+    if stitch := guidance.stitch:
+        links = tuple(_cropped(link, stitch) for link in links)
     if items and len(items) == len(samples):
         links = tuple(link.select(items) if len(items) != link.batch > max(1, *items) else link for link in links)
     sizing = [id(canvas) for canvas in replace(guidance, links=links).canvases]
@@ -33,6 +38,14 @@ def extent(guidance: Guidance, samples: Tensor, vae: VAE) -> tuple[torch.Size, T
     for canvas in guidance.canvases:
         return canvas.picture.shape[-2:], canvas.timing
     return torch.Size(side * vae.spacial_compression_encode() for side in samples.shape[-2:]), _timing(vae, samples)
+
+
+def _cropped(link: Link, stitch: Stitch) -> Link:
+    """A soft goal's mask is for the whole picture."""
+    if not isinstance(link.goal, SoftGoal):
+        return link
+    goal = link.goal.cropped(partial(shown, views=stitch.views, items=[crop.item for crop in stitch.crops]))
+    return replace(link, goal=goal, batch=len(stitch.crops))
 
 
 def _timing(vae: VAE, samples: Tensor) -> Timing:

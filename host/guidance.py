@@ -8,12 +8,16 @@ from comfy.sd import VAE
 from torch import Tensor
 
 from ..cost_functions.brief import Brief
+from ..cost_functions.framing.frame import framed
+from ..cost_functions.framing.stitch import Stitch
 from ..steering.goal import Goal, selected
 from ..steering.run import Run
 from ..steering.soft import SoftGoal
+from ..steering.tiles import Tiles
 from ..steering.timing import ONE_FRAME, Timing
 from ..steering.trajectory import Aim, Method
 from .codec import encode_stills, encode_video
+from .images import WORKED, check_size
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,18 @@ class Canvas:
     timing: Timing = ONE_FRAME
     start: Tensor | None = None
     """The latent for the sampler, if it is not `samples`."""
+    tiles: Tiles | None = None
+    """In which the model and the VAE take it."""
 
     @classmethod
-    def of(cls, vae: VAE, picture: Tensor, timing: Timing = ONE_FRAME, start: Tensor | None = None) -> "Canvas":
+    def of(cls, vae: VAE, picture: Tensor, timing: Timing, start: Tensor | None, tiles: Tiles | None) -> "Canvas":
         def encode(values: Tensor) -> Tensor:
+            if tiles:
+                parts = (encode_stills(vae, values[(..., *box)]) for box in tiles.boxes())
+                return tiles.blended(parts, vae.spacial_compression_encode())
             return encode_video(vae, values, timing) if timing.frames > 1 else encode_stills(vae, values)
 
-        return cls(picture, encode(picture), timing, None if start is None else encode(start))
+        return cls(picture, encode(picture), timing, None if start is None else encode(start), tiles)
 
     @property
     def extent(self) -> str:
@@ -42,7 +51,8 @@ class Canvas:
         return self.samples if self.start is None else self.start
 
     def select(self, items: Sequence[int]) -> "Canvas":
-        return Canvas(selected(self.picture, items), selected(self.samples, items), start=selected(self.start, items))
+        picture, samples = selected(self.picture, items), selected(self.samples, items)
+        return replace(self, picture=picture, samples=samples, start=selected(self.start, items))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,18 +76,25 @@ class Link:
     idle: str = "its strength is 0"
     """Why it does not act, if `strength` is 0."""
     transparency: Tensor | None = None
+    stitch: Stitch | None = None
+    """What puts the canvas back, if that is not the user's whole picture."""
 
     @classmethod
     def of(cls, brief: Brief, vae: VAE) -> "Link":
-        goal, guess = brief.goal(vae.device)
-        canvas = Canvas.of(vae, guess, brief.timing, brief.start(guess))
+        unit = max(16, 2 * vae.spacial_compression_encode())  # models take cells in pairs
+        working, stitch = framed(brief, unit)
+        check_size(max(working.count, working.timing.frames), *working.size, WORKED)
+        goal, guess = working.goal(vae.device, tiles := working.tiles(unit))
+        canvas = Canvas.of(vae, guess, brief.timing, working.start(guess), tiles)
         prompts = tuple(each for region in brief.regions for each in (region.source, region.target) if each is not None)
         strength = brief.acts * (1.0 if brief.regions else brief.strength)
         idle = "its mask covers everything" if brief.strength and not brief.regions else cls.idle
         transparency = brief.transparency
         if transparency is not None and brief.hole is not None:  # what is repainted is opaque
             transparency = transparency * (1 - brief.hole)
-        return cls(goal, strength, vae, canvas, len(canvas.samples), (), prompts, False, brief, idle, transparency)
+        return cls(
+            goal, strength, vae, canvas, len(canvas.samples), (), prompts, False, brief, idle, transparency, stitch
+        )
 
     @property
     def rank(self) -> tuple[float, ...]:
@@ -88,8 +105,10 @@ class Link:
         return self.goal.known is not None, *((-operator.resolution, not operator.greyscale) if operator else ())
 
     def select(self, items: Sequence[int]) -> "Link":
-        canvas, transparency = self.canvas and self.canvas.select(items), selected(self.transparency, items)
-        return replace(self, goal=self.goal.select(items), canvas=canvas, batch=len(items), transparency=transparency)
+        canvas, stitch = self.canvas and self.canvas.select(items), self.stitch and self.stitch.select(items)
+        transparency = selected(self.transparency, stitch.items if stitch else items)
+        goal = self.goal.select(items)
+        return replace(self, goal=goal, canvas=canvas, batch=len(items), transparency=transparency, stitch=stitch)
 
 
 @dataclass(frozen=True)
@@ -108,6 +127,14 @@ class Guidance:
         return [link.canvas for link in self.active if link.canvas] or [
             link.canvas for link in self.links if link.canvas
         ]
+
+    @property
+    def stitch(self) -> Stitch | None:
+        return next((link.stitch for link in self.active if link.stitch), None)
+
+    @property
+    def tiles(self) -> Tiles | None:
+        return next((canvas.tiles for canvas in self.canvases if canvas.tiles), None)
 
     @property
     def latent(self) -> dict[str, Tensor]:

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 
+import psutil
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..cost_functions.masks import as_meant
+from ..cost_functions.masks import as_meant, bounds
 from ..cost_functions.resample import resize
 
-MAX_PIXELS = 8192 * 4096
-MAX_TOTAL = 10**9
+MAX_PIXELS = 150 * 10**6
+KEPT, WORKED = 20, 100  # bytes of memory for each pixel of a result, and for each that is measured and steered
 MAX_KERNEL = 512
 GROUND = 0.1  # of a kernel's brightest point: what is fainter can be its black
 
 
 def _finite(name: str, values: Tensor) -> Tensor:
     values = values.to("cpu", torch.float32)
-    if not values.isfinite().all():
+    if not values.sum().isfinite():
         raise ValueError(f"The {name} holds NaN or infinite values. Check the node that made it.")
     return values
 
@@ -36,8 +37,10 @@ def to_mask(mask: Tensor | None, size: Sequence[int] | None = None, name: str = 
     if mask is None or not mask.any():  # LoadImage gives 64 x 64 zeros for a picture without alpha
         return None
     planes = _finite(name, mask).reshape(-1, 1, *mask.shape[-2:])
-    planes = as_meant(planes if size is None else resize(planes, size))
-    return planes if planes.any() else None
+    planes = planes if size is None else resize(planes, size)
+    box, meant = (..., *bounds(planes)), torch.zeros_like(planes)
+    meant[box] = as_meant(planes[box])
+    return meant if meant[box].any() else None
 
 
 def transparency(image: Tensor) -> Tensor | None:
@@ -106,16 +109,16 @@ def count(image: Tensor, mask: Tensor | None) -> int:
     return max(len(image), 1 if mask is None else mask.shape[:-2].numel())
 
 
-def check_size(count: int, height: int, width: int) -> None:
+def check_size(count: int, height: int, width: int, each: int = KEPT) -> None:
     if height * width > MAX_PIXELS:
         raise ValueError(
             f"The result would be {width} x {height}, over the limit of {MAX_PIXELS // 10**6} megapixels. "
             "Lower the scale or use a smaller image."
         )
-    if count * height * width > MAX_TOTAL:
+    if count * height * width > (most := psutil.virtual_memory().available // each):
         raise ValueError(
-            f"The result would be {count} pictures of {width} x {height}, over the limit of {MAX_TOTAL // 10**6} "
-            "megapixels in all. Lower the scale, or cut the batch or clip into parts."
+            f"The result would be {count} x {width} x {height} pixels, over the limit of {most // 10**6} megapixels "
+            "that fit in the free memory. Lower the scale, or cut the batch or clip into parts."
         )
 
 

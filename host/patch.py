@@ -26,6 +26,7 @@ from .gradients import gradients
 from .guidance import Guidance, Link
 from .progress import Progress
 from .stand_in import StandInCodec, find_tiny_vae
+from .views import Views
 
 KEY = "flowchef"
 SEED = 4  # its place among the arguments that follow the sampler
@@ -85,7 +86,11 @@ class Patch:
         own = replace(own, items=items * (len(latent) // len(items)))
         if not latent.isfinite().all():
             raise ValueError("The latent holds NaN or infinite values. Check the node that made it.")
-        add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, own._sample, guider.model_options, is_model_options=True)
+        wrappers: dict[str, Callable[..., Any]] = {WrappersMP.SAMPLER_SAMPLE: own._sample}
+        if views := Views.of(own.guidance, own.links[-1].vae.spacial_compression_encode()):
+            wrappers |= {WrappersMP.CALC_COND_BATCH: views, WrappersMP.PREPARE_SAMPLING: views.prepare}
+        for kind, wrapper in wrappers.items():
+            add_wrapper_with_key(kind, KEY, wrapper, guider.model_options, is_model_options=True)
         return executor(noise, latent, sampler, *args, **kwargs)
 
     def _sample(
@@ -131,7 +136,9 @@ class Patch:
                 )
             s = float(sigma.flatten()[0])  # the one value a call reads back from the device
             may_skip = not options.get("sampler_post_cfg_function")  # as the CFG++ samplers have
-            denoiser = HostDenoiser(guider, lambda *state: inner(*state, options, *args), x.shape, sigma, may_skip)
+            denoiser = HostDenoiser(
+                guider, lambda *state: inner(*state, options, *args), x.shape, sigma, may_skip, not self.guidance.stitch
+            )
             return unfold(trajectory.denoise(denoiser, fold(x), s), x.shape[2:-2]) if s > 0 else x
 
         def check_patched() -> None:
@@ -166,7 +173,7 @@ class Patch:
     def _codec(self, latent_format: LatentFormat, latent: Tensor) -> VaeCodec:
         vae, canvases = self.links[-1].vae, [link.canvas for link in self.links if link.canvas]
         (size, timing), cell = extent(self.guidance, latent, vae), vae.spacial_compression_encode()
-        if self.tiny and canvases:
+        if self.tiny and canvases and not self.guidance.tiles:
             return StandInCodec(self.tiny, latent_format, canvases[-1], cell)
         whole = any(link.needs_real_vae for link in self.links)  # tiles would show in the result
         return VaeCodec(self.tiny or vae, latent_format, size, cell, math.inf if whole else None, timing)

@@ -41,6 +41,6 @@ def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
             maps.append(
                 luma(final[item, None]).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1))
             )
-            lines.append(f"Picture {item + 1}. " * (len(final) > 1) + text)
+            lines.append(f"{'Crop' if guidance.stitch else 'Picture'} {item + 1}. " * (len(final) > 1) + text)
     lines += [f"{link.goal.name} did not act: {link.idle}." for link in guidance.links if not link.strength]
     return to_image(torch.cat(maps) if maps else final).cpu(), "\n".join(lines)

@@ -7,6 +7,7 @@ from .classifier import ClassifierGuidance
 from .decode import FlowChefDecode
 from .degradation import DegradationLoss
 from .encoder_loader import FlowChefEncoderLoader
+from .find_faces import FlowChefFindFaces
 from .identity import AnchoredIDGuidance
 from .masked_edit import MaskedEditGuidance
 from .paper_settings import FlowChefPaperSettings
@@ -17,7 +18,14 @@ from .source_hold import SourceHoldGuidance
 from .style import StyleGuidance
 
 NODES: list[type[io.ComfyNode]] = [DegradationLoss, MaskedEditGuidance, SourceHoldGuidance]
-NODES += [AnchoredIDGuidance, StyleGuidance, ClassifierGuidance, SegmentationGuidance, FlowChefEncoderLoader]
+NODES += [
+    AnchoredIDGuidance,
+    StyleGuidance,
+    ClassifierGuidance,
+    SegmentationGuidance,
+    FlowChefFindFaces,
+    FlowChefEncoderLoader,
+]
 NODES += [FlowChefSampler, FlowChefApply, FlowChefPaperSettings, FlowChefDecode, FlowChefReport]
 
 

@@ -1,17 +1,18 @@
+import math
 from dataclasses import replace
 
 from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.brief import Brief
+from ..cost_functions.brief import MEGAPIXEL, Brief
 from ..cost_functions.restore.diagnosis import Hints
 from ..cost_functions.restore.operators import Operator, blur_kernel
 from ..host import images
 from ..host.chain import Socket, chain_brief
 from ..host.codec import timing_of
 from ..steering.timing import ONE_FRAME
-from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
+from .schema import EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
 class DegradationLoss(io.ComfyNode):
@@ -24,7 +25,17 @@ class DegradationLoss(io.ComfyNode):
             [
                 MODEL_VAE,
                 io.Image.Input("image", tooltip="The picture as you have it."),
-                io.Int.Input("scale", default=1, min=1, max=16, tooltip="How many times larger the result is."),
+                io.MultiType.Input(
+                    io.Float.Input(
+                        "scale",
+                        default=1.0,
+                        min=1.0,
+                        max=16.0,
+                        step=0.01,
+                        tooltip="How many times larger the result is.",
+                    ),
+                    [io.Int],
+                ),
                 io.Float.Input(
                     "blur_sigma",
                     default=0.0,
@@ -70,6 +81,7 @@ class DegradationLoss(io.ComfyNode):
                 io.Image.Input(
                     "colours", optional=True, tooltip="To colourise: the picture with dabs of colour painted on it."
                 ),
+                *FRAMING,
             ],
             [GUIDANCE, LATENT],
             aliases=[
@@ -91,7 +103,7 @@ class DegradationLoss(io.ComfyNode):
         cls,
         vae: VAE,
         image: Tensor,
-        scale: int,
+        scale: float,
         blur_sigma: float,
         greyscale: bool,
         strength: float,
@@ -103,9 +115,12 @@ class DegradationLoss(io.ComfyNode):
         add_frames: int = 0,
         where: Tensor | None = None,
         colours: Tensor | None = None,
+        megapixels: float = 1.0,
+        focus: str = "auto",
     ) -> io.NodeOutput:
+        scale = round(float(scale), 4)
         most = max(images.count(image, mask), images.count(image if colours is None else colours, where))
-        images.check_size(most + add_frames, scale * image.shape[1], scale * image.shape[2])
+        images.check_size(most + add_frames, round(scale * image.shape[1]), round(scale * image.shape[2]))
         path = None if kernel is None else images.to_kernel(kernel)
         picture = images.to_picture(image)
         size = picture.shape[-2:]
@@ -113,7 +128,7 @@ class DegradationLoss(io.ComfyNode):
         painting = None if colours is None else images.to_painting(colours, size)
         given = {"image": picture, "mask": hole, "where": region, "colours": painting}
         count = images.common_batch(**{name: len(each) for name, each in given.items() if each is not None})
-        operator = Operator(scale, blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
+        operator = Operator(math.ceil(scale), blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
         hints = Hints(operator, None if noise < 0 else noise, blur_sigma < 0)
         if hints.is_empty and hole is None and not add_frames and strength:
             raise ValueError(
@@ -122,5 +137,6 @@ class DegradationLoss(io.ComfyNode):
             )
         timing = timing_of(vae, count + add_frames) if video or add_frames else ONE_FRAME
         brief = Brief(picture, strength, hole, hints, region, region, painting, timing=timing)
+        brief = replace(brief, zoom=scale, area=megapixels * MEGAPIXEL, focus=focus)
         result = chain_brief(guidance, replace(brief, transparency=images.transparency(image)), vae)
         return io.NodeOutput(result, result.latent)

@@ -5,12 +5,12 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.brief import Brief
+from ..cost_functions.brief import MEGAPIXEL, Brief
 from ..cost_functions.edit.kinds import KINDS
 from ..cost_functions.edit.regions import Region
 from ..host import images
 from ..host.chain import Socket, chain_brief
-from .schema import EARLIER, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
+from .schema import EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
 
 
 class MaskedEditGuidance(io.ComfyNode):
@@ -38,6 +38,7 @@ class MaskedEditGuidance(io.ComfyNode):
                     "target", optional=True, tooltip="For this region, in place of the sampler's positive prompt."
                 ),
                 EARLIER,
+                *FRAMING,
             ],
             [GUIDANCE, LATENT],
             aliases=["edit", "replace object", "remove object", "recolor", "flowedit", "prompt to prompt"],
@@ -55,6 +56,8 @@ class MaskedEditGuidance(io.ComfyNode):
         mask: Tensor | None = None,
         target: list[Any] | None = None,
         guidance: Socket | None = None,
+        megapixels: float = 1.0,
+        focus: str = "auto",
     ) -> io.NodeOutput:
         images.check_size(images.count(image, mask), *image.shape[1:3])
         picture, kind = images.to_picture(image), KINDS[preset]
@@ -63,5 +66,8 @@ class MaskedEditGuidance(io.ComfyNode):
             free = torch.ones_like(picture[:1, :1])
         images.common_batch(image=len(picture), mask=1 if free is None else len(free))
         region = Region(free, source, target, kind, structure, strength)
-        result = chain_brief(guidance, Brief(picture, regions=(region,), transparency=images.transparency(image)), vae)
+        clear, area = images.transparency(image), megapixels * MEGAPIXEL
+        result = chain_brief(
+            guidance, Brief(picture, regions=(region,), transparency=clear, area=area, focus=focus), vae
+        )
         return io.NodeOutput(result, result.latent)

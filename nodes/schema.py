@@ -12,6 +12,24 @@ MODEL_VAE = io.Vae.Input("vae", tooltip="The model's VAE.")
 EARLIER = GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well.")
 GUIDANCE = GuidanceSocket.Output(display_name="guidance", tooltip="For the sampler and for Exact decode.")
 LATENT = io.Latent.Output("latent", tooltip="The latent to start from, at the size of the result.")
+FRAMING = [
+    io.Float.Input(
+        "megapixels",
+        default=1.0,
+        min=0.01,
+        max=16.0,
+        step=0.01,
+        optional=True,
+        tooltip="The size at which the model works best.",
+    ),
+    io.Combo.Input(
+        "focus",
+        ["auto", "mask", "whole"],
+        default="auto",
+        optional=True,
+        tooltip="auto crops or tiles a large picture. mask also enlarges a small place. whole does neither.",
+    ),
+]
 RESULT = [
     io.Latent.Input("samples", tooltip="The sampler's result."),
     MODEL_VAE,

@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from torch import Tensor
@@ -82,6 +82,10 @@ class Loss(ABC):
     @abstractmethod
     def describe(self, sample: Sample) -> str:
         """How well the picture does, in a user's terms."""
+
+    def cropped(self, crop: Callable[[Tensor], Tensor]) -> "Loss":
+        """As `SoftGoal.cropped`, for a loss that has planes of its own."""
+        return self
 
     def misses(self, sample: Sample) -> Tensor | None:
         """0 to 1 for each pixel. None leaves it to the gradient."""

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -30,7 +30,12 @@ class SoftGoal:
         return self.loss.name
 
     def select(self, items: Sequence[int]) -> "SoftGoal":
-        return replace(self, mask=selected(self.mask, items), items=items)
+        own = [self.items[item] for item in items] if self.items else items
+        return replace(self, mask=selected(self.mask, items), items=own)
+
+    def cropped(self, crop: Callable[[Tensor], Tensor]) -> "SoftGoal":
+        """`crop` gives what each item shows of planes that cover the whole picture."""
+        return replace(self, loss=self.loss.cropped(crop), mask=None if self.mask is None else crop(self.mask))
 
     def sample(self, picture: Tensor, mask: Tensor | None, place: int) -> Sample:
         own = None if mask is None else mask[place % len(mask), None]
@@ -42,6 +47,8 @@ class SoftGoal:
     def report(self, picture: Tensor, item: int, taken: Sequence[Tensor]) -> Verdict:
         mask = self.mask_for(picture.shape[-2:], picture.device)
         sample = self.sample(picture.clone().requires_grad_(), mask, item)._replace(taken=taken)
+        if sample.mask is not None and not sample.mask.any():
+            return Verdict(f"{self.name} did not act: its mask is empty here.", sample.mask)
         score = self.loss(sample)
         with torch.no_grad():
             text, misses = f"{self.loss.name}: {self.loss.describe(sample)}", self.loss.misses(sample)
@@ -77,7 +84,10 @@ class RunningLoss:
         return self.bottom < sigma <= min(self.top, self.first)
 
     def score(self, picture: Tensor, item: int, dice: random.Random | None, taken: Sequence[Tensor]) -> Score | None:
-        score = self.goal.loss(self.goal.sample(picture.clamp(0, 1), self.mask, item)._replace(dice=dice, taken=taken))
+        sample = self.goal.sample(picture.clamp(0, 1), self.mask, item)._replace(dice=dice, taken=taken)
+        if sample.mask is not None and not sample.mask.any():
+            return None
+        score = self.goal.loss(sample)
         self.missing[item] = score is None and self.missing.get(item, True)
         return score
 

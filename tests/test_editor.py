@@ -119,5 +119,5 @@ def test_what_each_release_saved_opens_whole(editor, path):
 def test_the_editor_shows_a_nodes_help_page(editor):
     editor.open_template("Inpaint")
     editor.open_help("DegradationLoss")
-    assert editor.page.get_by_text("What is under the mask is never used").first.inner_text()
+    assert editor.page.get_by_text("A sharp, clean picture comes back as it is").first.inner_text()
     editor.screenshot(ROOT / "output" / "editor" / "help.png")

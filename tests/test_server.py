@@ -15,11 +15,12 @@ WISH = "strength iterations start_percent end_percent mask"
 # Ids, widget order and outputs, as saved workflows and API clients rely on them. Append only.
 PUBLIC = {
     "DegradationLoss": (
-        "vae image scale blur_sigma greyscale strength noise mask kernel guidance video add_frames where colours",
+        "vae image scale blur_sigma greyscale strength noise mask kernel guidance video add_frames where colours "
+        "megapixels focus",
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "MaskedEditGuidance": (
-        "vae image source preset strength structure mask target guidance",
+        "vae image source preset strength structure mask target guidance megapixels focus",
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "SourceHoldGuidance": ("vae image strength colour geometry allow_changes mask guidance", "FLOWCHEF_GUIDANCE"),
@@ -28,6 +29,7 @@ PUBLIC = {
     "ClassifierGuidance": (f"vae encoder class_name direction {WISH} guidance", "FLOWCHEF_GUIDANCE"),
     "SegmentationGuidance": (f"vae encoder classes {WISH} label_map guidance", "FLOWCHEF_GUIDANCE"),
     "FlowChefEncoderLoader": ("name", "FLOWCHEF_ENCODER"),
+    "FlowChefFindFaces": ("encoder image", "MASK"),
     "FlowChefReport": ("samples vae guidance", "IMAGE STRING"),
     "FlowChefSampler": ("model guidance positive negative latent_image seed steps cfg scheduler denoise", "LATENT"),
     "FlowChefApply": ("model guidance", "MODEL"),

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageDraw
 from torch import Tensor
 from torchvision.ops import box_area, box_iou, nms
+from torchvision.transforms.v2.functional import pil_to_tensor
 
 from ...networks.face import SIDE, FaceRecogniser
 from ...networks.yunet import Faces
@@ -16,20 +18,21 @@ from .views import View
 # Where recognisers expect the eyes, the nose and the corners of the mouth.
 TEMPLATE = torch.tensor([38.29 + 51.70j, 73.53 + 51.50j, 56.03 + 71.74j, 41.55 + 92.37j, 70.73 + 92.20j]) + (0.5 + 0.5j)
 SEARCH = (160, 480)  # the detector sees faces of about 20 to 250 pixels, so it looks at the picture at two sizes
+CROWD = (1440, 2880)  # and at these for the small faces of a group
 MOST_FACES = 8
 SURE = 0.9
 SHAKE = 0.03
 DETAILS = 2  # the weight of the feature map, against the embedding's
 
 
-def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None) -> Faces:
+def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None, is_crowd: bool = False) -> Faces:
     """The largest first. With a mask, those whose noses are in it."""
     found, (height, width) = [], picture.shape[-2:]
     view = View.round(picture, mask)
     reach = view.across + view.down if mask is None else 2 * (view.across + view.down)
     left, top = (max(0, int(side)) for side in ((view.centre - reach).real, (view.centre - reach).imag))
     part = picture.detach()[..., top : int((view.centre + reach).imag), left : int((view.centre + reach).real)]
-    for longest in SEARCH:
+    for longest in SEARCH + CROWD * is_crowd:
         zoom = min(longest / max(part.shape[-2:]), 2.5)
         small = resize(part, [max(1, round(zoom * side)) for side in part.shape[-2:]]).cpu()
         boxes, points, scores = network.detector(F.pad(small, (32,) * 4, value=0.5))
@@ -41,9 +44,18 @@ def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None) ->
         noses = points[kept, 2]
         inside = mask[0, 0].cpu()[noses.imag.long().clamp(0, height - 1), noses.real.long().clamp(0, width - 1)]
         kept = kept[inside > mask.max().cpu() / 2]
-    kept = kept[box_area(boxes[kept]).argsort(descending=True)][:MOST_FACES]
+    kept = kept[box_area(boxes[kept]).argsort(descending=True)][: MOST_FACES * (1 + 7 * is_crowd)]
     kept = kept[[_is_face(network, picture.detach(), points[place]) for place in kept]]
     return Faces(boxes[kept], points[kept], scores[kept])
+
+
+def face_mask(network: FaceRecogniser, picture: Tensor) -> Tensor:
+    """An oval on each face of one picture, shaped (height, width)."""
+    mask = Image.new("1", (picture.shape[3], picture.shape[2]))
+    for first, last in find_faces(network, picture, None, True).boxes.view(-1, 2, 2):
+        margin = (last - first) / 10
+        ImageDraw.Draw(mask).ellipse([*(first - margin).tolist(), *(last + margin).tolist()], 1)
+    return pil_to_tensor(mask)[0].float()
 
 
 def _is_face(network: FaceRecogniser, picture: Tensor, points: Tensor) -> bool:

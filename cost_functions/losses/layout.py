@@ -1,6 +1,7 @@
 """RectifID's per-pixel cross-entropy: a segmentation network must find each class where a map says."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -23,6 +24,9 @@ class Layout(Loss):
     """(batch, names, height, width), 1 where each name belongs. What is left over must be none of them."""
     name = "Layout"
     composes = True
+
+    def cropped(self, crop: Callable[[Tensor], Tensor]) -> "Layout":
+        return replace(self, shapes=crop(self.shapes))
 
     def _compare(self, sample: Sample, view: View) -> tuple[Tensor, Tensor]:
         """Log-chances and wanted shares of each name, and last of all the other classes."""

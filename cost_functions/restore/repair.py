@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...steering.tiles import Box
 from ..colour import chroma, luma
 from ..resample import resize
 from .diagnosis import Diagnosis
@@ -35,6 +36,10 @@ class Repair:
     def fixed(self) -> Tensor | None:
         """1 where both stay."""
         return None if self.kept is None or self.kept_colour is None else self.kept.minimum(self.kept_colour)
+
+    def within(self, box: Box) -> "Repair":
+        planes = self.sharp, self.painted, self.kept, self.kept_colour, self.spare
+        return Repair(self.diagnosis, self.powers, *(each if each is None else each[(..., *box)] for each in planes))
 
     @classmethod
     def of(

@@ -1,7 +1,7 @@
 """The goal for a picture that was blurred, shrunk, made grey or made noisy, with or without a mask."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 
@@ -12,6 +12,7 @@ from torch import Tensor
 from ...steering.goal import Constraint, Correction, Goal, Verdict, selected
 from ...steering.run import Run
 from ...steering.step import Step
+from ...steering.tiles import Box
 from ..masks import held, paste
 from ..resample import blur, resize
 from ..verdict import error_verdict, item_of
@@ -55,6 +56,15 @@ class Restoration(Goal):
     def part(self, frames: slice) -> "Restoration":
         given = None if self.given is None else self.given[frames]
         return Restoration(self.observation.part(frames), self.repairs[frames], self.guess[frames], given)
+
+    def within(self, box: Box) -> "Restoration":
+        """The box must begin on a pixel of the input."""
+        seen, scale = self.observation, self.observation.operators[0].scale
+        down, across = (slice(span.start // scale, span.stop // scale) for span in box)
+        small = ..., down, across
+        seen, given = replace(seen, values=seen.values[small], known=seen.known[small]), self.given
+        repairs = [repair.within(box) for repair in self.repairs]
+        return Restoration(seen, repairs, self.guess[(..., *box)], None if given is None else given[small])
 
     def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> "RestorationConstraint":
         return RestorationConstraint(self, run, latent, memory or Memory())

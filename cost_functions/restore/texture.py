@@ -19,13 +19,21 @@ def textured(filled: Tensor, known: Tensor) -> Tensor:
     hole = solid(known)
     if not hole.any() or hole.all():
         return filled
-    box = ..., *bounds(hole, DEPTH)
-    hole, result = hole[box], filled.clone()
-    detail, inside = (filled[box] - blur(filled[box], FINE)) * (1 - hole), hole[0, 0] > 0
+    box, result = (..., *bounds(hole, DEPTH)), filled.clone()
+    drawn = (filled[box] + mirrored(filled[box] - blur(filled[box], FINE), hole[box])).clamp(0, 1)
+    result[box] = drawn.where(hole[box] > 0, filled[box])
+    return result
+
+
+def mirrored(detail: Tensor, hole: Tensor) -> Tensor:
+    """The detail round a hole, reflected to and fro across it. It is 0 outside."""
+    detail, inside, result = detail * (1 - hole), hole[0, 0] > 0, torch.zeros_like(detail)
+    if inside.all():
+        return result
     rim = torch.from_numpy(distance_transform_edt(inside, return_distances=False, return_indices=True))[:, inside]
     inward = (inside.nonzero().T - rim).float()
     depth = torch.hypot(*inward)
     source = (rim - inward / depth * (DEPTH - (depth % (2 * DEPTH) - DEPTH).abs())).round().long()
     rows, columns = (each.clamp(0, side - 1) for each, side in zip(source, inside.shape, strict=True))
-    result[box][..., inside] = (filled[box][..., inside] + detail[..., rows, columns]).clamp(0, 1)
+    result[..., inside] = detail[..., rows, columns]
     return result

@@ -1,0 +1,1 @@
+"""Working on a picture of any size: crops at the model's size, and putting them back."""
