@@ -1,12 +1,14 @@
-"""Pictures of many times the model's size: a hole against a crop made by hand, tiles against their rivals, and costs."""
+"""Pictures of many times the model's size: holes, tiles and costs."""
 
 import argparse
 import random
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
+from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from PIL import Image
 from torch import Tensor
@@ -38,22 +40,24 @@ def restored(rig: Rig, picture: Tensor, prompt: str, seed: int, **inputs: Any) -
 
 
 def holes(bench: Bench, args: argparse.Namespace) -> None:
-    """Each of the model's pictures is set into a scene of 24 times its area. By hand, the crop is that picture."""
-    rig, side, runs = bench.rig, args.size, dict[str, list[dict[str, float]]]()
+    """In a scene of 24 times the model's area, or in one of the model's pictures set into it. The crop by hand is a
+    square of the model's size with the hole somewhere inside: in the second case, exactly that picture."""
+    rig, side, runs = bench.rig, args.size, dict[tuple[str, str], list[dict[str, float]]]()
     scenes = [to_pixels(Image.open(path), round(side * 24**0.5)) for path in sorted(args.scenes.iterdir())]
-    for seed, truth in enumerate(spread(rig.report, args.count)):
+    for (seed, inset), kind in product(enumerate(spread(rig.report, args.count)), ("scene", "inset")):
         dice, scene, mask = random.Random(seed), scenes[seed % len(scenes)].clone(), torch.zeros(1, side, side)
         top, left = (dice.randrange(side // 5, side // 2) for _ in range(2))
         mask[:, top : top + side // 3, left : left + side // 3] = 1
         top, left = (dice.randrange(scene.shape[-1] - side) for _ in range(2))
         box, whole = (..., slice(top, top + side), slice(left, left + side)), torch.zeros_like(scene[:, 0])
-        scene[box], whole[box] = truth.pixels, mask
-        ways = {"by hand": (truth.pixels, mask, ...), "FlowChef": (scene, whole, box)}
-        for name, (picture, hole, part) in ways.items():
-            result, cost = restored(rig, picture, truth.prompt, seed, mask=hole)
-            figures = {"distance": bench.distance(result[part], truth.pixels), "seconds": cost["seconds"]}
-            runs.setdefault(name, []).append(figures)
-    report.table([report.row({"crop": name}, each) for name, each in runs.items()], args.out / "large-holes.md")
+        truth, prompt = (inset.pixels, inset.prompt) if kind == "inset" else (scene[box].clone(), args.scene_prompt)
+        scene[box], whole[box] = truth, mask
+        for name, picture, hole in (("by hand", truth, mask), ("FlowChef", scene, whole)):
+            result, cost = restored(rig, picture, prompt, seed, mask=hole)
+            distance = bench.distance(result if picture is truth else result[box], truth)
+            runs.setdefault((kind, name), []).append({"distance": distance, "seconds": cost["seconds"]})
+    rows = [report.row({"hole in": kind, "crop": name}, each) for (kind, name), each in runs.items()]
+    report.table(rows, args.out / "large-holes.md")
 
 
 def _seam(result: Tensor, truth: Tensor, lines: Sequence[int]) -> float:
@@ -109,20 +113,30 @@ def tiles(bench: Bench, args: argparse.Namespace) -> None:
 
 
 def costs(bench: Bench, args: argparse.Namespace) -> None:
-    """From the node to the finished picture, with the model's calls and the VAE's passes."""
+    """From the node to the finished picture, with the model's calls and the VAE's passes. Linux only."""
     rows, tile = [], bench.rig.report[0].pixels
-    for task, height, width in [("hole", 5504, 8256), *(("4x", 750 // each, 1000 // each) for each in (4, 2, 1))]:
+    for task, height, width in [
+        ("hole", 5504, 8256),
+        *(("4x", 750 // each, 1000 // each) for each in (4, 2, 1)[: args.count]),
+    ]:
         picture = to_picture(
             to_image(tile)
             .repeat(1, height // args.size + 1, width // args.size + 1, 1)[:, :height, :width]
             .contiguous()
         )
-        inputs: dict[str, Any] = {"scale": SCALE, "megapixels": 0.25}
+        inputs: dict[str, Any] = {
+            "scale": SCALE,
+        }
         if task == "hole":
             inputs = {"mask": torch.zeros(1, height, width)}
             inputs["mask"][:, 3000:3040, 4000:4040] = 1
+        before = psutil.Process().memory_info().rss / 2**20
+        Path("/proc/self/clear_refs").write_text("5")  # resets the process's peak
         with metered() as cost:
-            result = restored(bench.rig, picture, "", 0, **inputs)[0]
-        rows.append(report.row({"task": task, "megapixels": result[0, 0].numel() / 1e6}, [cost]))
+            result, sampling = restored(bench.rig, picture, "", 0, **inputs)
+        figures = {"seconds": cost["seconds"], "of them sampling": sampling["seconds"]}
+        peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+        figures["peak MB"] = int(peak) / 1024 - before
+        rows.append(report.row({"task": task, "megapixels": result[0, 0].numel() / 1e6}, [figures]))
+        report.table(rows, args.out / "large-costs.md")
         del result
-    report.table(rows, args.out / "large-costs.md")

@@ -85,6 +85,8 @@ def test_the_templates_use_every_node_and_name_their_models():
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_template_opens_survives_saving_and_runs(host, editor, name, tmp_path):
+    if name == "Fix faces" and not judging.SFACE.exists():
+        pytest.skip("the face networks are not beside this checkout")
     editor.errors.clear()
     editor.open_template(name)
     editor.screenshot(ROOT / "output" / "editor" / f"{name}.png")

@@ -41,6 +41,7 @@ def draw(dice, node, studio, encoder, size):
 
     inputs = {}
     for each in node.define_schema().inputs:
+        each = getattr(each, "input_override", None) or each
         if each.id in ("guidance", "label_map") or (each.optional and each.id != "iterations" and dice.random() < 0.5):
             continue
         inputs[each.id] = {
@@ -106,9 +107,9 @@ def test_what_is_past_a_limit_is_refused_before_any_memory_is_taken(demo):
 
     attempts = [
         lambda: demo.guide(vast(1, 3000, 4000, 3), scale=16),
-        lambda: demo.guide(vast(900, 1080, 1920, 3), scale=2, video=True),
-        lambda: demo.guide(vast(1, 2000, 2000, 3), mask=vast(4000, 8, 8)),
-        lambda: demo.guide(vast(1, 2000, 2000, 3), add_frames=4096),
+        lambda: demo.guide(vast(90000, 1080, 1920, 3), scale=2, video=True),
+        lambda: demo.guide(vast(1, 2000, 2000, 3), mask=vast(400000, 8, 8)),
+        lambda: demo.guide(vast(1, 12000, 12000, 3), add_frames=4096),
         lambda: demo.guide(vast(1, 4000, 8000, 3), kernel=vast(1, 9000, 9000, 3)),
         lambda: demo.edit(vast(1, 20000, 20000, 3), "rose"),
         lambda: nodes.SourceHoldGuidance.execute(demo.rig.vae, vast(1, 20000, 20000, 3), 1.0),

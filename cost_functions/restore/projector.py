@@ -29,6 +29,7 @@ class Projector:
         self.operator = diagnosis.operator.to(device)
         self.inverse = Wiener(self.operator, known.shape[-2:], repair.powers.to(device))
         self.contrast = repair.powers.contrast[0, 0, 0].to(device)
+        self.is_part = repair.is_part
         self.cell = max(1, round(diagnosis.operator.resolution / 2))
         self.spare = None if repair.spare is None else repair.spare.expand_as(guess).to(device)
         sharp, painted, kept, kept_colour = (
@@ -94,7 +95,8 @@ class Projector:
         typical = random_field(natural(*frequencies(size, self.guess.device)), size)
         first = lost(typical.expand_as(self.guess))
         ratio = luma(first).square().mean() / (luma(lost(typical - first)).square().mean() + 1e-12)
-        local = ratio * self._local_power(lost(self.guess))
+        # At its border a part holds what its neighbours showed, which is no sign of detail.
+        local = ratio * self._local_power(lost(self.guess - lost(self.guess) if self.is_part else self.guess))
         expected = SHARES[0].item() * self.contrast * luma(first).square().mean()
         return PLENTY**2 * local * (expected / (local.mean() + 1e-12)).clamp(max=1) + 1e-12
 

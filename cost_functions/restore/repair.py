@@ -1,6 +1,6 @@
 """All that is known about restoring one picture before a model is asked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -31,6 +31,8 @@ class Repair:
     kept_colour: Tensor | None = None
     spare: Tensor | None = None
     """Faint detail of the input, which the guess leaves out, so that a model may draw it better."""
+    is_part: bool = False
+    """Whether the guess was made for a larger picture."""
 
     @property
     def fixed(self) -> Tensor | None:
@@ -38,8 +40,9 @@ class Repair:
         return None if self.kept is None or self.kept_colour is None else self.kept.minimum(self.kept_colour)
 
     def within(self, box: Box) -> "Repair":
-        planes = self.sharp, self.painted, self.kept, self.kept_colour, self.spare
-        return Repair(self.diagnosis, self.powers, *(each if each is None else each[(..., *box)] for each in planes))
+        names = "sharp", "painted", "kept", "kept_colour", "spare"
+        parts = {name: planes[(..., *box)] for name in names if (planes := getattr(self, name)) is not None}
+        return replace(self, is_part=True, **parts)
 
     @classmethod
     def of(
