@@ -3,6 +3,7 @@
 Grey means one thing: the place is held to its source until the noise has fallen to that share of its first level.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -46,6 +47,11 @@ def partly(finished: Tensor, known: Tensor | None, picture: Tensor, share: float
     return mixed if known is None else paste(finished, known.to(picture.device), mixed)
 
 
+def blank(*shape: int) -> Tensor:
+    """Zeros that take no memory or time until they are written to."""
+    return torch.from_numpy(np.zeros(shape, np.float32))
+
+
 def union(*masks: Tensor | None) -> Tensor | None:
     given = [mask for mask in masks if mask is not None]
     return torch.stack(torch.broadcast_tensors(*given)).amax(0) if given[1:] else next(iter(given), None)
@@ -53,11 +59,11 @@ def union(*masks: Tensor | None) -> Tensor | None:
 
 def bounds(mask: Tensor, margin: int = 0) -> tuple[slice, slice]:
     """The rows and columns round all that is not 0 in a batch of masks."""
-    plane = mask.flatten(0, -3).any(0)
-    lines = (plane.any(axis).nonzero().flatten().tolist() or [0] for axis in (1, 0))
+    planes = mask.flatten(0, -3)
+    lines = (planes.amax(axis).amax(0).nonzero().flatten().tolist() or [0] for axis in (2, 1))
     down, across = (
         slice(max(0, each[0] - margin), min(side, each[-1] + margin + 1))
-        for each, side in zip(lines, plane.shape, strict=True)
+        for each, side in zip(lines, planes.shape[1:], strict=True)
     )
     return down, across
 

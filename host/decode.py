@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from comfy.sd import VAE
 from torch import Tensor
 
 from ..cost_functions.framing.crops import size_of
-from ..cost_functions.masks import partly
+from ..cost_functions.masks import blank, partly
 from ..cost_functions.resample import centred, resize
 from ..steering.goal import Goal
 from .codec import decode_frames
@@ -31,7 +30,7 @@ def decode(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
             free = free.minimum(own.cpu())
     free = free.expand(picture[:, :1].shape)
     picture, free = guidance.stitch(picture.cpu(), free) if guidance.stitch else (picture, free.clone())
-    clear = torch.from_numpy(np.zeros(free.shape, np.float32))  # it takes no memory until it is written to
+    clear = blank(*free.shape)
     for own in (link.transparency for link in guidance.links if link.transparency is not None):
         frames = torch.arange(len(picture)).clamp(max=len(own) - 1)  # new frames are as the last one
         clear = resize(own[frames], picture.shape[-2:]).clamp(0, 1)

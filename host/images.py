@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..cost_functions.masks import as_meant, bounds
+from ..cost_functions.masks import as_meant, blank, bounds
 from ..cost_functions.resample import resize
 
 MAX_PIXELS = 150 * 10**6
@@ -34,11 +34,11 @@ def to_image(picture: Tensor) -> Tensor:
 
 def to_mask(mask: Tensor | None, size: Sequence[int] | None = None, name: str = "mask") -> Tensor | None:
     """At `size`, if one is given. An empty mask is none."""
-    if mask is None or not mask.any():  # LoadImage gives 64 x 64 zeros for a picture without alpha
+    if mask is None or mask.amax() == 0:  # LoadImage gives 64 x 64 zeros for a picture without alpha
         return None
     planes = _finite(name, mask).reshape(-1, 1, *mask.shape[-2:])
     planes = planes if size is None else resize(planes, size)
-    box, meant = (..., *bounds(planes)), torch.zeros_like(planes)
+    box, meant = (..., *bounds(planes)), blank(*planes.shape)
     meant[box] = as_meant(planes[box])
     return meant if meant[box].any() else None
 

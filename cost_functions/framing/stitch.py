@@ -10,7 +10,7 @@ from torch import Tensor
 from ...steering.goal import selected
 from ...steering.tiles import Box
 from ..brief import Brief
-from ..masks import bounds, paste, union
+from ..masks import blank, bounds, paste, union
 from ..resample import resize
 from ..restore.texture import DEPTH, mirrored
 from ..strays import without_strays
@@ -74,7 +74,7 @@ class Stitch:
         whole = finished.new_empty(rounds * len(items), *brief.size, 3).movedim(-1, 1)
         for target, item in zip(whole.split(1), rounds * items, strict=True):
             target.copy_(resize(brief.picture[item % len(brief.picture), None], brief.size, "bicubic"))
-        changed = finished.new_zeros(len(whole), 1, *brief.size)
+        changed = blank(len(whole), 1, *brief.size)
         for place, pair in enumerate(zip(finished.split(1), free.split(1), strict=True)):
             turn, which = divmod(place, len(self.crops))
             at = turn * len(items) + items.index(self.crops[which].item)
