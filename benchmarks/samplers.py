@@ -6,7 +6,7 @@ from statistics import fmean
 
 from comfy.samplers import KSampler
 
-from ..host.patch import UNSTEERABLE
+from ..host.parametrisation import NOT_FOR_FLOWS
 from . import report
 from .methods import OURS, THRESHOLDS, Method, Setting, ours, stock_mask
 from .rig import spread
@@ -28,7 +28,7 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
     for task in args.tasks:
         euler = lpips(task, "euler", steered, {})
         setting = bench.tune(task, stock, args.tuning_count) if TASKS[task].holes else {}
-        for sampler in args.samplers or (name for name in KSampler.SAMPLERS if name not in UNSTEERABLE):
+        for sampler in args.samplers or (name for name in KSampler.SAMPLERS if name not in NOT_FOR_FLOWS):
             score = lpips(task, sampler, steered, {})
             row = {"task": task, "sampler": sampler, "lpips": score, "of Euler's": score / euler}
             if setting:

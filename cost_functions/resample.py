@@ -7,10 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+MOST_SHRINK = 32  # at one go. CUDA refuses much more
+
 
 def resize(picture: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
-    same = tuple(size) == picture.shape[-2:]
-    return picture if same else F.interpolate(picture, tuple(size), mode=mode, antialias=True)
+    if tuple(size) == picture.shape[-2:]:
+        return picture
+    between = [
+        max(wanted, math.ceil(side / MOST_SHRINK)) for wanted, side in zip(size, picture.shape[-2:], strict=True)
+    ]
+    return resize(F.interpolate(picture, between, mode=mode, antialias=True), size, mode)
 
 
 def shrink_to(picture: Tensor, longest: float) -> Tensor:

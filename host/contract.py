@@ -9,7 +9,7 @@ NEEDED = {
     "throw_exception_if_processing_interrupted",
     "comfy.model_patcher": "ModelPatcher.add_wrapper_with_key ModelPatcher.get_wrappers ModelPatcher.partially_load "
     "ModelPatcher.remove_wrappers_with_key ModelPatcher.set_additional_models ModelPatcher.get_model_object",
-    "comfy.model_sampling": "CONST",
+    "comfy.model_sampling": "CONST EPS IMG_TO_IMG ModelSamplingDiscrete.set_sigmas ModelSamplingDiscreteFlow",
     "comfy.patcher_extension": "WrapperExecutor add_wrapper_with_key WrappersMP.OUTER_SAMPLE WrappersMP.SAMPLER_SAMPLE "
     "WrappersMP.PREDICT_NOISE WrappersMP.CALC_COND_BATCH WrappersMP.PREPARE_SAMPLING",
     "comfy.sampler_helpers": "convert_cond",

@@ -1,32 +1,21 @@
-"""The model inside a running sampler, as the denoiser of a flow. Only this file knows its parametrisation."""
+"""The model inside a running sampler, as the denoiser of a flow."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import comfy.model_management
-import comfy.model_sampling
 import comfy.sampler_helpers
 import torch
-from comfy.model_patcher import ModelPatcher
 from comfy.samplers import CFGGuider
 from torch import Tensor
 
 from .codec import fold, unfold
+from .parametrisation import Parametrisation
 
 Conds = list[dict[str, Any]]
 # With any of these, a conditioning is more than a set of tensors to stack.
 PLACED = {"area", "mask", "control", "gligen", "hooks", "default", "timestep_start", "timestep_end"}
-
-
-def check_flow(model: ModelPatcher) -> None:
-    sampling = model.get_model_object("model_sampling")
-    picture_to_picture = getattr(comfy.model_sampling, "IMG_TO_IMG_FLOW", ())
-    if not isinstance(sampling, comfy.model_sampling.CONST) or isinstance(sampling, picture_to_picture):
-        raise ValueError(
-            f"This model ({type(model.model.model_config).__name__}) is not a rectified-flow model that starts from "
-            "noise. FlowChef steers those, such as Flux, SD3, Qwen-Image, Z-Image and Wan."
-        )
 
 
 def _key(prompt: object) -> str:
@@ -48,16 +37,20 @@ class HostDenoiser:
     """The guider's own, with its CFG and every patch."""
     shape: torch.Size
     sigma: Tensor
+    """The model's own."""
+    gain: float = 1.0
+    """Its state over the flow's x."""
     may_skip: bool = False
     may_stack: bool = True
 
     def __call__(self, x: Tensor) -> Tensor:
         comfy.model_management.throw_exception_if_processing_interrupted()
-        state = unfold(x, self.shape[2:-2])
+        state = unfold(self.gain * x, self.shape[2:-2])
         return fold(self.predict(state, self.sigma.repeat(len(state) // self.shape[0])))
 
     def at(self, sigma: float) -> "HostDenoiser":
-        return replace(self, sigma=torch.full_like(self.sigma, sigma))
+        gain = Parametrisation.of(self.guider.model_patcher).gain(sigma)
+        return replace(self, sigma=torch.full_like(self.sigma, gain * sigma), gain=gain)
 
     def ask(self, *queries: tuple[Tensor, object]) -> Sequence[Tensor]:
         conds = [self.guider.conds[_key(prompt)] for _, prompt in queries]

@@ -31,5 +31,5 @@ def with_found_mask(link: Link, latent: dict[str, Any]) -> Link:
             "which hands it on, or give Edit a mask."
         )
     height, width = link.canvas.picture.shape[-2:]
-    mask = F.interpolate(cells, scale_factor=link.vae.spacial_compression_encode())[..., :height, :width]
+    mask = F.interpolate(cells.cpu(), scale_factor=link.vae.spacial_compression_encode())[..., :height, :width]
     return replace(link, goal=link.goal.with_found(mask))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import torch
 from comfy.latent_formats import LatentFormat
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper_with_key
@@ -15,23 +16,24 @@ from torch import Tensor
 
 from ..steering.default import DefaultMethod
 from ..steering.run import Run
+from ..steering.soft import SoftGoal
 from ..steering.trajectory import Aim, Trajectory
 from .batches import is_for_all, noise_items
 from .chain import both
 from .codec import VaeCodec, fold, unfold
-from .denoiser import HostDenoiser, add_prompts, check_flow
+from .denoiser import HostDenoiser, add_prompts
 from .fitting import extent, fitted
 from .found import FOUND
 from .gradients import gradients
 from .guidance import Guidance, Link
+from .parametrisation import NOT_FOR_FLOWS, Parametrisation
 from .progress import Progress
 from .stand_in import StandInCodec, find_tiny_vae
 from .views import Views
 
 KEY = "flowchef"
+CACHES = "easycache", "lazycache"
 SEED = 4  # its place among the arguments that follow the sampler
-# These add noise as a diffusion model needs it, or stop before all noise is gone.
-UNSTEERABLE = ("ddpm", "dpmpp_2s_ancestral_cfg_pp", "dpm_fast", "dpm_adaptive")
 
 
 def steer(model: ModelPatcher, guidance: Guidance, latent: dict[str, Any] | None = None) -> ModelPatcher:
@@ -69,8 +71,7 @@ class Patch:
     ) -> Tensor:
         """Checks everything before a model is loaded. The guider's options are a copy that lasts for this run."""
         guider = executor.class_obj
-        check_flow(guider.model_patcher)
-        if _name(sampler) in UNSTEERABLE:
+        if Parametrisation.of(guider.model_patcher).is_flow and _name(sampler) in NOT_FOR_FLOWS:
             raise ValueError(
                 f"FlowChef cannot steer the {_name(sampler)} sampler, which does not suit flow models. Try euler."
             )
@@ -78,6 +79,8 @@ class Patch:
         items = list(told) if len(told) == len(latent) else noise_items(noise, seed or 0)
         picked = None if not told and is_for_all(self.guidance, latent, items) else items
         own = replace(self, guidance=fitted(self.guidance, latent, picked))
+        if args[0].numel() and args[0][0] > 0.999 * guider.model_patcher.get_model_object("model_sampling").sigma_max:
+            latent = _without_original(own.guidance, latent)
         for link in own.links:
             _check_vae(link.vae, guider.model_patcher)
             add_prompts(guider, link.prompts)
@@ -89,6 +92,12 @@ class Patch:
         wrappers: dict[str, Callable[..., Any]] = {WrappersMP.SAMPLER_SAMPLE: own._sample}
         if views := Views.of(own.guidance, own.links[-1].vae.spacial_compression_encode()):
             wrappers |= {WrappersMP.CALC_COND_BATCH: views, WrappersMP.PREPARE_SAMPLING: views.prepare}
+        if (
+            views
+            or own.guidance.published
+            or any(link.prompts or isinstance(link.goal, SoftGoal) for link in own.links)
+        ):
+            _without_caches(guider.model_options)
         for kind, wrapper in wrappers.items():
             add_wrapper_with_key(kind, KEY, wrapper, guider.model_options, is_model_options=True)
         return executor(noise, latent, sampler, *args, **kwargs)
@@ -106,7 +115,8 @@ class Patch:
         *args: Any,
         **kwargs: Any,
     ) -> Tensor:
-        schedule, model = sigmas.tolist(), guider.inner_model
+        model, kind = guider.inner_model, Parametrisation.of(guider.model_patcher)
+        schedule = [*map(kind.level, sigmas.tolist())]
         scale, progress = (
             getattr(model.model_sampling, "noise_scale", 1.0),
             Progress(callback, noise.shape, len(schedule) - 1),
@@ -134,12 +144,18 @@ class Patch:
                 raise ValueError(
                     f"The {_name(executor.class_obj)} sampler works on tiles, which FlowChef cannot steer."
                 )
-            s = float(sigma.flatten()[0])  # the one value a call reads back from the device
+            s = kind.level(float(sigma.flatten()[0]))  # the one value a call reads back from the device
             may_skip = not options.get("sampler_post_cfg_function")  # as the CFG++ samplers have
             denoiser = HostDenoiser(
-                guider, lambda *state: inner(*state, options, *args), x.shape, sigma, may_skip, not self.guidance.stitch
+                guider,
+                lambda *state: inner(*state, options, *args),
+                x.shape,
+                sigma,
+                kind.gain(s),
+                may_skip,
+                not self.guidance.stitch,
             )
-            return unfold(trajectory.denoise(denoiser, fold(x), s), x.shape[2:-2]) if s > 0 else x
+            return unfold(trajectory.denoise(denoiser, fold(x) / denoiser.gain, s), x.shape[2:-2]) if s > 0 else x
 
         def check_patched() -> None:
             if trajectory.last is None:
@@ -154,7 +170,7 @@ class Patch:
         add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, predict, guider.model_options, is_model_options=True)
         result = executor(guider, sigmas, extra_args, on_step, noise, latent, mask, *args, **kwargs)
         check_patched()
-        end = schedule[-1]  # above 0 in a split run, whose latent the host keeps divided by 1 - s
+        end = schedule[-1]  # above 0 in a split run, whose latent is x / (1 - s) for any kind of model
         result = unfold(trajectory.arrive(fold(result) * (1 - end), end)[0], result.shape[2:-2]) / (1 - end)
         if not result.isfinite().all():
             raise ValueError(
@@ -182,6 +198,25 @@ class Patch:
 def _aim(link: Link, latent_format: LatentFormat, latent: Tensor) -> Aim:
     own = latent_format.process_in(link.canvas.samples.to(latent.device)) if link.canvas else latent
     return Aim(link.goal, fold(own), link.strength)
+
+
+def _without_caches(options: dict[str, Any]) -> None:
+    """They take each call for the next step of one picture, and would answer for one tile or prompt with another's."""
+    for kind, named in options["transformer_options"].get("wrappers", {}).items():
+        if kind != WrappersMP.OUTER_SAMPLE:
+            for name in CACHES:
+                named.pop(name, None)
+
+
+def _without_original(guidance: Guidance, latent: Tensor) -> Tensor:
+    """A diffusion model starts with a trace of its latent even at a `denoise` of 1, so a hole gets its stand-in."""
+    for canvas in guidance.canvases:
+        if canvas.start is not None and len(latent) % len(canvas.start) == 0:
+            start, samples = (
+                torch.cat([each.to(latent)] * (len(latent) // len(each))) for each in (canvas.start, canvas.samples)
+            )
+            latent = samples if torch.equal(start, latent) else latent
+    return latent
 
 
 def _name(sampler: Any) -> str:

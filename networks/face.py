@@ -19,7 +19,7 @@ class FaceRecogniser(nn.Module):
             raise ValueError(f"it takes inputs of {graph.shape}, where a face recogniser takes {[3, SIDE, SIDE]}")
         self.graph, self.detector = graph, detector
         # SFace, and ArcFace files from MXNet, begin by scaling 0 to 255 themselves. The others take -1 to 1.
-        self.scales_itself = graph.nodes[0].operator == "Sub"
+        self.scales_itself = {"Sub", "Mul"} <= {node.operator for node in graph.nodes[:8]}
         if not all(part.isfinite().all() for part in self(torch.full((1, 3, SIDE, SIDE), 0.5))):
             raise ValueError("its weights give NaN")
 

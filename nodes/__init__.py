@@ -10,6 +10,7 @@ from .encoder_loader import FlowChefEncoderLoader
 from .find_faces import FlowChefFindFaces
 from .identity import AnchoredIDGuidance
 from .masked_edit import MaskedEditGuidance
+from .paper_model import FlowChefPaperModel
 from .paper_settings import FlowChefPaperSettings
 from .report import FlowChefReport
 from .sampler import FlowChefSampler
@@ -26,7 +27,7 @@ NODES += [
     FlowChefFindFaces,
     FlowChefEncoderLoader,
 ]
-NODES += [FlowChefSampler, FlowChefApply, FlowChefPaperSettings, FlowChefDecode, FlowChefReport]
+NODES += [FlowChefSampler, FlowChefApply, FlowChefPaperModel, FlowChefPaperSettings, FlowChefDecode, FlowChefReport]
 
 
 class FlowChef(ComfyExtension):

@@ -14,7 +14,7 @@ class FlowChefApply(io.ComfyNode):
             "Steer a model (FlowChef)",
             "Makes a model follow a guidance under any sampler node.",
             [
-                io.Model.Input("model", tooltip="A flow model, such as Flux, SD3, Qwen-Image, Z-Image or Wan."),
+                io.Model.Input("model", tooltip="A flow or diffusion model, such as Flux, Qwen-Image, Wan or SDXL."),
                 GuidanceSocket.Input("guidance", tooltip="What the picture must satisfy."),
             ],
             [io.Model.Output(tooltip="The steered model. The original is unchanged.")],

@@ -18,7 +18,7 @@ class FlowChefSampler(io.ComfyNode):
             "Steered sampler (FlowChef)",
             "KSampler with euler, steered by a guidance.",
             [
-                io.Model.Input("model", tooltip="A flow model, such as Flux, SD3, Qwen-Image, Z-Image or Wan."),
+                io.Model.Input("model", tooltip="A flow or diffusion model, such as Flux, Qwen-Image, Wan or SDXL."),
                 GuidanceSocket.Input("guidance", tooltip="What the picture must satisfy."),
                 io.Conditioning.Input("positive", tooltip="Describes the whole finished picture."),
                 io.Conditioning.Input("negative", tooltip="What to avoid. Not used at cfg 1."),

@@ -56,7 +56,7 @@ class SoftGoal:
             return Verdict(text, torch.zeros_like(picture[:, :1]))
         if misses is None:  # where the loss would change the picture most
             power = torch.autograd.grad(score.value, sample.picture)[0].square().mean(1, keepdim=True)
-            coarse = F.adaptive_avg_pool2d(power, 16).sqrt()
+            coarse = F.adaptive_avg_pool2d(power.cpu(), 16).to(power).sqrt()
             misses = F.interpolate(coarse / (coarse.max() + 1e-20), power.shape[-2:], mode="bilinear")
         return Verdict(text, misses if sample.mask is None else misses * sample.mask, score.boxes)
 

@@ -44,6 +44,15 @@ Z_IMAGE = LUMINA | {
 QWEN = {"image_model": "qwen_image", "num_layers": 1, "num_attention_heads": 1, "joint_attention_dim": WIDTH}
 WAN = {"image_model": "wan2.1", "model_type": "t2v", "dim": 128, "num_heads": 1, "num_layers": 1, "ffn_dim": 64}
 WAN |= {"text_dim": WIDTH}
+UNET = {"use_checkpoint": False, "image_size": 32, "in_channels": 4, "out_channels": 4, "model_channels": 32}
+UNET |= {"num_res_blocks": [1, 1], "channel_mult": [1, 2], "transformer_depth": [0, 1], "transformer_depth_middle": 1}
+UNET |= {
+    "transformer_depth_output": [0, 0, 1, 1],
+    "use_spatial_transformer": True,
+    "context_dim": WIDTH,
+    "legacy": False,
+}
+SDXL = UNET | {"num_classes": "sequential", "adm_in_channels": 768 + 1536, "use_linear_in_transformer": True}
 
 
 def only(parameters, options, name):
@@ -77,6 +86,15 @@ def flux2_vae():
         return comfy.sd.VAE(sd=weights, dtype=torch.float32)
 
 
+def sd_vae():
+    config = {"double_z": True, "z_channels": 4, "resolution": 256, "in_channels": 3, "out_ch": 3, "ch": 32}
+    narrow = partial(
+        AutoencoderKL, ddconfig=config | {"ch_mult": [1] * 4, "num_res_blocks": 1, "attn_resolutions": []}, embed_dim=4
+    )
+    with mock.patch("comfy.sd.AutoencoderKL", lambda **_: narrow()):
+        return _vae(narrow())
+
+
 def pixel_vae():
     return comfy.sd.VAE(sd={"pixel_space_vae": torch.tensor(1.0)}, dtype=torch.float32)
 
@@ -96,6 +114,9 @@ FAMILIES = {
     "Qwen-Image-Edit": (models.QwenImage, QWEN, wan_vae, True),
     "Wan 2.1": (models.WAN21_T2V, WAN, wan_vae, False),
     "Wan 2.2": (models.WAN22_T2V, WAN | {"in_dim": 48, "out_dim": 48}, wan22_vae, False),
+    "SD 1.5": (models.SD15, UNET, sd_vae, False),
+    "SD 1.5 inpainting": (models.SD15, UNET | {"in_channels": 9}, sd_vae, False),
+    "SDXL": (models.SDXL, SDXL, sd_vae, False),
 }
 
 

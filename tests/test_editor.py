@@ -22,7 +22,8 @@ SMALL = {"width": 64, "height": 64, "megapixels": 0.01, "left": 16, "right": 16,
 SMALL |= {"iterations": 2, "length": 5, "add_frames": 4}
 NAMES = {"classes": "sky", "class_name": "daisy", "file": "clip.mp4"}
 NETWORKS = {"model.safetensors": "dino", "resnet-50": "classifier", "segformer-b0-finetuned-ade-512-512": "segmenter"}
-PASSED_THROUGH = {"ModelSamplingAuraFlow": "model", "LoraLoaderModelOnly": "model", "FluxKontextImageScale": "image"}
+PASSED_THROUGH = {"FlowChefPaperModel": "model"}
+PASSED_THROUGH |= {"ModelSamplingAuraFlow": "model", "LoraLoaderModelOnly": "model", "FluxKontextImageScale": "image"}
 
 
 @pytest.fixture(scope="module")

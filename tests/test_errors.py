@@ -50,14 +50,14 @@ def test_latents_that_do_not_fit(demo, samples, message):
         demo.decode({"samples": samples}, guidance)
 
 
-def test_a_diffusion_model_is_refused_whichever_patch_comes_first(demo):
+def test_a_model_with_no_noise_is_refused_whichever_patch_comes_first(demo):
     guidance, latent = demo.guide(GREY, scale=2)
 
-    def as_diffusion(model):
-        return ModelSamplingDiscrete().patch(model, "eps", False)[0]
+    def as_translator(model):
+        return ModelSamplingDiscrete().patch(model, "img_to_img", False)[0]
 
-    for model in (steer(as_diffusion(demo.rig.model), guidance), as_diffusion(steer(demo.rig.model, guidance))):
-        with metered() as cost, pytest.raises(ValueError, match=r"\(SD3\) is not a rectified-flow model.*Flux"):
+    for model in (steer(as_translator(demo.rig.model), guidance), as_translator(steer(demo.rig.model, guidance))):
+        with metered() as cost, pytest.raises(ValueError, match=r"\(SD3\) turns a picture into another.*Flux"):
             demo.ksampler(None, latent, model=model)
         assert cost["calls"] == 0
 

@@ -125,3 +125,13 @@ def test_references_with_no_face_several_or_a_tiny_one(host, demo, job):
             report(reference)
     assert "%" in report(torch.cat([demo.image(), small(2, 32)], 2))
     assert "no face was found" in report(demo.image(), "tulip")
+
+
+@pytest.mark.parametrize("cache", ["EasyCache", "LazyCache"])
+@pytest.mark.parametrize("kind", ["edit", "tiles"])
+def test_a_cache_does_not_answer_extra_calls(host, demo, cache, kind):
+    image = demo.image()[:, ::2, ::2]
+    job = host.edit(image, "rose") if kind == "edit" else host.guide(image, scale=3, megapixels=0.01)
+    settings = {"reuse_threshold": 3.0, "start_percent": 0.0, "end_percent": 1.0, "verbose": False}
+    cached = replace(host, model=getattr(N, cache)(model=host.model, **settings))
+    assert torch.equal(cached.run(*job), host.run(*job))

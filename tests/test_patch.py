@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from flowchef.host.chain import both
-from flowchef.host.patch import UNSTEERABLE, steer
+from flowchef.host.parametrisation import NOT_FOR_FLOWS
+from flowchef.host.patch import steer
 from helpers import hole, psnr
 
 
@@ -44,7 +45,7 @@ def test_strength_0_is_the_stock_sampler(demo, sampler):
 
 @pytest.mark.parametrize("sampler", comfy.samplers.KSampler.SAMPLERS)
 def test_every_sampler_is_steered_or_refused_by_name(demo, job, sampler):
-    if sampler in UNSTEERABLE:
+    if sampler in NOT_FOR_FLOWS:
         with pytest.raises(ValueError, match=f"the {sampler} sampler"):
             demo.ksampler(*job, sampler=sampler)
         return

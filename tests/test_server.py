@@ -30,6 +30,7 @@ PUBLIC = {
     "SegmentationGuidance": (f"vae encoder classes {WISH} label_map guidance", "FLOWCHEF_GUIDANCE"),
     "FlowChefEncoderLoader": ("name", "FLOWCHEF_ENCODER"),
     "FlowChefFindFaces": ("encoder image", "MASK"),
+    "FlowChefPaperModel": ("model kind", "MODEL"),
     "FlowChefReport": ("samples vae guidance", "IMAGE STRING"),
     "FlowChefSampler": ("model guidance positive negative latent_image seed steps cfg scheduler denoise", "LATENT"),
     "FlowChefApply": ("model guidance", "MODEL"),
