@@ -68,7 +68,7 @@ def test_a_vae_of_another_family(demo, testbed):
 
 
 def test_chained_guidances_of_two_sizes(demo):
-    with pytest.raises(ValueError, match="64 x 64 and 96 x 96"):
+    with pytest.raises(ValueError, match="96 x 96 and 64 x 64"):
         demo.guide(GREY[:, :24, :24], scale=4, guidance=demo.guide(GREY, scale=2)[0])
 
 

@@ -72,12 +72,15 @@ def test_a_run_ends_in_a_finite_picture_of_the_right_size_or_names_an_input(stud
     least = 8 if studio is studios[-1] else 1  # the host's pixel model cannot pad less than half a patch
     size = tuple(max(least, dice.choice([1, 2, 7, 16, 17, 33])) for _ in range(2))
     guidance, latent, expected = None, studio.encode(torch.rand(1, 32, 32, 3)), None
+    asked = []
     try:
         for node in dice.choices(list(GOALS), [4, 2, 2, 1, 1, 1, 1], k=dice.choice([1, 1, 2])):
             inputs = draw(dice, node, studio, GOALS[node] and encoders(GOALS[node]), size)
             guidance, *rest = node.execute(**inputs, guidance=guidance).args
-            if rest:
-                latent, expected = rest[0], tuple(inputs.get("scale", 1) * side for side in inputs["image"].shape[1:3])
+            if rest:  # the size is that of a goal that acts, and joined ones have the larger scale
+                latent, own = rest[0], tuple(inputs.get("scale", 1) * side for side in inputs["image"].shape[1:3])
+                asked.append((inputs["strength"] > 0, own))
+                expected = max(asked)[1]
         samples = studio.sample(guidance, latent, dice.choice([1, 2, 3]), denoise=dice.choice([1, 1, 0.4, 0]))
         picture = studio.decode(samples, guidance)
         maps, text = nodes.FlowChefReport.execute(samples, studio.rig.vae, guidance).args

@@ -45,7 +45,8 @@ class Style(Loss):
         return Score((gram - self.gram.to(gram)).norm() / self.gram.norm().item())
 
     def describe(self, sample: Sample) -> str:
-        distance = float(self(sample).value)
-        verdict = "close to" if distance < 0.45 else "somewhat like" if distance < 0.7 else "unlike"
-        scale = "0% is the reference itself, and an unrelated picture has 70% or more"
-        return f"its colours and textures are {verdict} the reference's, {distance:.0%} away. {scale}."
+        grey = sample._replace(picture=torch.full_like(sample.picture, 0.5))
+        own, plain = (float(self(each).value) for each in (sample, grey))
+        return (
+            f"its colours and textures are {own:.0%} from the reference's. 0% is the same; plain grey has {plain:.0%}."
+        )
