@@ -34,8 +34,9 @@ def test(python: Path, pytest_arguments: list[str]) -> None:
         shutil.copy(ROOT / "__init__.py", Path(folder, "flowchef"))
         options = ("--config-file", ROOT / "pyproject.toml", "--cache-dir", python.parent.parent / "mypy")
         run(python, "-m", "mypy", *options, "flowchef", cwd=Path(folder))
-    os.environ["OMP_NUM_THREADS"] = "1"  # the models are small, so two processes gain more than threads do
-    run(python, "-m", "pytest", "-m", "not browser", "--numprocesses=2", "--dist=loadfile", *pytest_arguments, cwd=ROOT)
+    os.environ["OMP_NUM_THREADS"] = "1"  # the models are small, so processes gain more than threads do
+    shared = "--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"
+    run(python, "-m", "pytest", "-m", "not browser", *shared, *pytest_arguments, cwd=ROOT)
 
 
 def main() -> None:

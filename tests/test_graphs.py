@@ -85,9 +85,9 @@ def test_a_latent_or_vae_that_does_not_fit_is_named_with_what_was_expected(host,
             host.run(*host.family(family).guide(demo.image()[:, :32, :32], mask=hole()))
 
 
-def test_diffusion_models_and_audio_are_refused(host, job):
-    diffusion = replace(host, model=N.ModelSamplingDiscrete(model=host.model, sampling="eps", zsnr=False))
-    with pytest.raises(RuntimeError, match=r"not a rectified-flow model.*Flux"):
+def test_models_with_no_noise_and_audio_are_refused(host, job):
+    diffusion = replace(host, model=N.ModelSamplingDiscrete(model=host.model, sampling="img_to_img", zsnr=False))
+    with pytest.raises(RuntimeError, match=r"turns a picture into another.*Flux"):
         diffusion.run(*job)
     with pytest.raises(RuntimeError, match=r"audio and video together.*steers pictures"):
         host.run(job[0], N.WithAudio(latent=job[1]))
