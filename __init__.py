@@ -1,4 +1,4 @@
-"""FlowChef for ComfyUI: steers rectified-flow models with no training and no inversion."""
+"""FlowChef for ComfyUI: steers flow and diffusion models with no training and no inversion."""
 
 from typing import Any
 
