@@ -201,11 +201,11 @@ def test_fixed_frames_are_kept_and_continued(host, demo):
     assert torch.equal(wan.restore(clip, 2, mask=hole(16, 16), video=True)[:, kept], clip[:, kept])
 
 
-@pytest.mark.parametrize(("family", "side", "steps"), [(None, 128, 30), (None, 512, 4), ("Radiance", 1024, 4)])
+@pytest.mark.parametrize(("family", "side", "steps"), [(None, 128, 30), (None, 512, 4), ("Radiance", 1536, 4)])
 def test_the_defaults_act_at_any_size_and_number_of_steps(host, demo, family, side, steps):
     host, image = host.family(family) if family else host, tiled(demo, side, side)
     mask = torch.nn.functional.pad(hole(64, 64), (0, side - 64) * 2)
-    result = host.decode(host.sample(*host.guide(image, mask=mask), steps))
+    result = host.decode(host.sample(*host.guide(image, mask=mask, focus="whole"), steps))
     assert psnr(result[mask == 0], image[mask == 0]) > 24
 
 

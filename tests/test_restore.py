@@ -83,7 +83,7 @@ def test_only_the_surroundings_of_each_hole_pass_through_the_vae(demo, monkeypat
     network, widths = demo.rig.vae.first_stage_model.taesd_decoder, set()
     with network.register_forward_pre_hook(lambda _, args: widths.add(args[0].shape[-1])):
         windowed = demo.sample(guidance, latent)
-    assert max(widths) == 12
+    assert widths == {12, 11}
     monkeypatch.setattr(patch, "Run", partial(patch.Run, settings=Settings(inpaint_context=100)))
     assert psnr(demo.decode(windowed), demo.decode(demo.sample(guidance, latent))) > 45
 
