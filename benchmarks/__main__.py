@@ -1,6 +1,7 @@
 """Measures FlowChef through the real host. docs/benchmarks.md explains each suite."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import comfy.utils
@@ -25,7 +26,8 @@ from . import (
 from .metrics import Lpips
 from .trials import Bench
 
-SUITES = {"restore": restore.run, "samplers": samplers.run, "interfaces": interfaces.run, "production": production.run}
+SUITES: dict[str, Callable[[Bench, argparse.Namespace], None]] = {"restore": restore.run, "samplers": samplers.run}
+SUITES |= {"interfaces": interfaces.run, "production": production.run}
 SUITES |= {
     "gaussian": gaussian.run,
     "photographs": photographs.run,

@@ -58,7 +58,7 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
     rig, rows = bench.rig, []
     with tempfile.TemporaryDirectory() as base:
         install(Path(base))
-        with serve(Path(base)) as server:
+        with serve(Path(base), "--cpu") as server:
             for task in ("box-hard", "4x-noise", "blur-noise"):
                 for side, batch in SHAPES:
                     truth = F.interpolate(rig.report[0].pixels, side, mode="bilinear")

@@ -1,160 +1,112 @@
-"""Estimates what steering adds on Flux.1 at 1024², by running the real code on tensors that have shapes and no values.
-
-Each operation takes the longer of its arithmetic and its memory traffic on a nominal GPU, with no launch overhead.
-"""
+"""Seconds and memory on a full-size Flux.1 at 1024², through the HTTP API. It needs an NVIDIA GPU and 25 GB of disk."""
 
 import argparse
-from collections.abc import Callable
-from functools import partial
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import comfy.latent_formats
-import comfy.ops
-import comfy.sd
 import torch
-from comfy.ldm.flux.model import Flux, FluxParams
-from comfy.ldm.models.autoencoder import AutoencodingEngine
-from comfy.ldm.modules.attention import attention_pytorch
-from comfy.ldm.modules.diffusionmodules.model import pytorch_attention
-from comfy.taesd.taesd import TAESD
+import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.flop_counter import flop_registry
 
-from ..cost_functions.resample import gaussian_kernel
-from ..cost_functions.restore.diagnosis import Diagnosis
-from ..cost_functions.restore.guess import first_guess
-from ..cost_functions.restore.inpainting import Inpainting
-from ..cost_functions.restore.noise import Noise
-from ..cost_functions.restore.observation import Observation
-from ..cost_functions.restore.operators import Operator
-from ..cost_functions.restore.repair import Repair
-from ..cost_functions.restore.restoration import Restoration
-from ..cost_functions.restore.wiener import Powers
-from ..host.codec import VaeCodec
-from ..host.guidance import Canvas
-from ..host.stand_in import StandInCodec
-from ..steering.default import DefaultMethod
-from ..steering.run import Run
-from ..steering.trajectory import Aim, Trajectory
-from . import report
-from .meters import PeakMemory, tensors
+from ..cost_functions.resample import blur, resize
+from ..demo.server import Server, install, serve
+from ..demo.workflow import node, save_input
+from ..networks.files import DETECTOR
+from . import full_size, report
 from .trials import Bench
 
-FLOPS, BANDWIDTH = 165e12, 1e12  # an RTX 4090's data sheet: dense bf16, and bytes a second
-SIDE, META, BF16 = 1024, torch.device("meta"), torch.bfloat16
-FLUX: dict[str, Any] = {"in_channels": 16, "out_channels": 16, "vec_in_dim": 768, "context_in_dim": 4096}
-FLUX |= {"hidden_size": 3072, "num_heads": 24, "depth": 19, "depth_single_blocks": 38, "theta": 10000, "patch_size": 2}
-FLUX |= {"axes_dim": [16, 56, 56], "mlp_ratio": 4.0, "qkv_bias": True, "guidance_embed": True, "txt_ids_dims": []}
-_HALF: dict[str, Any] = {
-    "double_z": True,
-    "z_channels": 16,
-    "resolution": 256,
-    "in_channels": 3,
-    "out_ch": 3,
-    "ch": 128,
-}
-_HALF |= {"ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": []}
-FLUX_VAE = {
-    "encoder_config": {"target": "comfy.ldm.modules.diffusionmodules.model.Encoder", "params": _HALF},
-    "decoder_config": {"target": "comfy.ldm.modules.diffusionmodules.model.Decoder", "params": _HALF},
-    "regularizer_config": {"target": "comfy.ldm.models.autoencoder.DiagonalGaussianRegularizer"},
-}
-JOBS = {  # the operator, and the side of the hole
-    "inpaint 256²": (Operator(), 256),
-    "inpaint nearly all": (Operator(), 960),
-    "4x": (Operator(4), 0),
-    "deblur": (Operator(1, gaussian_kernel(6)), 0),
-}
+SIDE, STEPS, FACE = 1024, 20, 512  # the portrait is that large in the middle of the picture
+SMALL_CARD = 8  # GB
+VAE, IMAGE, MASK = ["vae", 0], ["picture", 0], ["picture", 1]
+Workflow = dict[str, Any]
 
 
-class Roofline(PeakMemory):
-    seconds = 0.0
+def _jobs(truth: Tensor, recogniser: Path | None) -> dict[str, tuple[Tensor, Workflow | None, float]]:
+    """Each has a picture, its guidance node, and a `denoise`."""
 
-    def record(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
-        super().record(func, args, kwargs, result)
-        if not func.is_view:
-            count = flop_registry.get(func.overloadpacket)
-            flops = count(*args, **kwargs, out_val=result) if count else 0
-            traffic = sum(tensor.nbytes for tensor in tensors(args, kwargs, result))
-            self.seconds += max(flops / FLOPS, traffic / BANDWIDTH)
+    def restore(**inputs: Any) -> Workflow:
+        defaults = {"scale": 1, "blur_sigma": 0.0, "greyscale": False, "strength": 1.0}
+        return node("DegradationLoss", vae=VAE, image=IMAGE, **defaults | inputs)
 
-
-def _fused_attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> Any:
-    """A GPU never stores the attention matrix. Without a device, torch would."""
-    return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value)[0]
-
-
-def _measure(work: Callable[[], object]) -> Roofline:
-    with (
-        mock.patch("torch.nn.functional.scaled_dot_product_attention", _fused_attention),
-        mock.patch("comfy.ldm.flux.math.optimized_attention", attention_pytorch),  # the host's choice on a GPU
-        mock.patch("comfy.model_management.get_free_memory", return_value=4e9),
-        mock.patch.object(Run, "fresh_noise", lambda _, like, *__: torch.randn_like(like)),  # meta has no generator
-        Roofline() as meter,
-    ):
-        work()
-    return meter
+    edit = {"source": ["source", 0], "preset": "change object", "strength": 1.0, "mask": MASK}
+    jobs = {
+        "stock": (truth, None, 1.0),
+        "inpaint 256²": (truth, restore(mask=MASK), 1.0),
+        "4x": (F.avg_pool2d(truth, 4), restore(scale=4), 1.0),
+        "deblur": (blur(truth, 3), restore(blur_sigma=-1), 1.0),
+        "edit": (truth, node("MaskedEditGuidance", vae=VAE, image=IMAGE, **edit), 1.0),
+        "hold": (truth, node("SourceHoldGuidance", vae=VAE, image=IMAGE, strength=1.0), 0.1),
+    }
+    face = node("AnchoredIDGuidance", vae=VAE, encoder=["encoder", 0], reference=IMAGE, strength=1.0)
+    return jobs | ({"face": (truth, face, 0.1)} if recogniser else {})
 
 
-def _vae(network: torch.nn.Module) -> comfy.sd.VAE:
-    with mock.patch("comfy.ldm.modules.diffusionmodules.model.vae_attention", return_value=pytorch_attention):
-        vae = comfy.sd.VAE(sd=network.state_dict(), dtype=BF16)
-    vae.device = META
-    vae.first_stage_model.to(META)
-    return vae
+def _workflow(file: str, goal: Workflow | None, denoise: float, steps: int, loaders: Workflow) -> Workflow:
+    has_latent = goal and goal["class_type"] in ("DegradationLoss", "MaskedEditGuidance")
+    sampling = {"model": ["model", 0], "positive": ["prompt", 0], "negative": ["prompt", 0], "seed": 0, "cfg": 1.0}
+    sampling |= {"steps": steps, "scheduler": "simple", "denoise": denoise}
+    sampling["latent_image"] = ["goal", 1] if has_latent else ["encode", 0]
+    own = {"guidance": ["goal", 0]} if goal else {}
+    return loaders | {
+        "picture": node("LoadImage", image=file),
+        "prompt": node("RandomPrompt", seed=0),
+        "source": node("RandomPrompt", seed=1),
+        "encode": node("VAEEncode", pixels=IMAGE, vae=VAE),
+        **({"goal": goal} if goal else {}),
+        "sampler": node("FlowChefSampler", **sampling, **own)
+        if goal
+        else node("KSampler", **sampling, sampler_name="euler"),
+        "decode": node("FlowChefDecode" if goal else "VAEDecode", samples=["sampler", 0], vae=VAE, **own),
+        "peak": node("PeakMemory", after=["decode", 0]),
+    }
 
 
-def _model_call() -> Roofline:
-    options = {name: value for name, value in FLUX.items() if name in FluxParams.__annotations__}  # hosts differ
-    flux = Flux(**options, dtype=BF16, device=META, operations=comfy.ops.disable_weight_init)
-    shapes = (1, 16, SIDE // 8, SIDE // 8), (1,), (1, 512, 4096), (1, 768), (1,)
-    return _measure(lambda: flux(*(torch.empty(shape, dtype=BF16, device=META) for shape in shapes)))
+def _measured(server: Server, workflow: Workflow) -> dict[str, float]:
+    start, used = time.perf_counter(), 0
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(server.outputs, server.queue(workflow))
+        while not wait([job], 0.05).done:
+            free, total = torch.cuda.mem_get_info()
+            used = max(used, total - free)
+    seconds, (peak,) = time.perf_counter() - start, job.result()["peak"]["peak"]
+    return {"seconds": seconds, "tensors GB": peak / 1e9, "card GB": used / 1e9}
 
 
-def _goal(operator: Operator, hole: int) -> Inpainting | Restoration:
-    """A picture is measured on the CPU, so that is left out."""
-    values = torch.empty(1, 3, SIDE // operator.scale, SIDE // operator.scale, device=META)
-    observation = Observation([operator], values, values[:, :1], hole > 0)
-    if hole:
-        span = slice((SIDE - hole) // 2, (SIDE + hole) // 2)
-        return Inpainting(observation, values, observation.known, [(span, span)])
-    noise, powers = Noise.white(0.01, 3), Powers(torch.ones(3, 1, 1), torch.ones(3, 64, 33))
-    guess = first_guess(operator, noise, powers, values)
-    return Restoration(observation, [Repair(Diagnosis(operator, 0, noise, 1, False, ""), powers)], guess)
-
-
-def _steer(operator: Operator, hole: int, vae: comfy.sd.VAE, steps: int, model: mock.Mock) -> None:
-    """All that the nodes do beyond the stock workflow's encode, model calls and decode."""
-    goal, latent_format = _goal(operator, hole), comfy.latent_formats.Flux()
-    x = torch.empty(1, 16, SIDE // 8, SIDE // 8, device=META)
-    tiny = isinstance(vae.first_stage_model, TAESD)
-    codec = (
-        StandInCodec(vae, latent_format, Canvas(goal.guess, x), 8)
-        if tiny
-        else VaeCodec(vae, latent_format, goal.guess.shape[-2:])
-    )
-    sigmas = [3.16 * t / (1 + 2.16 * t) for t in torch.linspace(1, 0, steps + 1).tolist()]
-    run = Run(codec, sigmas)
-    trajectory = Trajectory(DefaultMethod([Aim(goal, x)], run), run)
-    for sigma in sigmas[:-1]:
-        trajectory.denoise(model, x, sigma)
-    trajectory.arrive(x, 0)
-    goal.finish(goal.guess)
-
-
-def run(_: Bench, args: argparse.Namespace) -> None:
-    call, rows = _model_call(), []
-    print(f"One model call: {call.seconds:.2f} s and {call.peak / 1e9:.2f} GB of activations")
-    vaes = {"tiny": _vae(TAESD(latent_channels=16)), "full": _vae(AutoencodingEngine(**FLUX_VAE))}
-    for task, job in JOBS.items():
-        for name, vae in vaes.items():
-            row: dict[str, object] = {"task": task, "VAE between steps": name}
-            for steps in args.steps:
-                model = mock.Mock(side_effect=torch.empty_like, may_skip=True)
-                meter, stock = _measure(partial(_steer, *job, vae, steps, model)), steps * call.seconds
-                row[f"{steps} steps"] = f"{(meter.seconds + model.call_count * call.seconds) / stock - 1:+.1%}"
-                row[f"{steps} steps, with no call left out"] = f"{meter.seconds / stock:+.1%}"
-            rows.append(row | {"peak GB": meter.peak / 1e9})
-            print(report.line(rows[-1]), flush=True)
+def run(bench: Bench, args: argparse.Namespace) -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("This suite needs an NVIDIA GPU.")
+    portrait = next(each.pixels for each in bench.rig.report if each.prompt == "face")
+    truth = bench.rig.report[0].pixels.repeat(1, 1, SIDE // args.size, SIDE // args.size)
+    middle, hole = slice((SIDE - FACE) // 2, (SIDE + FACE) // 2), F.pad(torch.ones(1, 256, 256), (384,) * 4)
+    truth[..., middle, middle] = resize(portrait, (FACE, FACE), "bicubic").clamp(0, 1)
+    reserved = torch.cuda.mem_get_info()[1] / 2**30 - SMALL_CARD
+    modes: dict[str, tuple[str, list[str]]] = {"bf16": ("default", []), "fp8": ("fp8_e4m3fn", [])}
+    modes[f"fp8 in {SMALL_CARD} GB"] = "fp8_e4m3fn", ["--reserve-vram", f"{max(reserved, 0):.1f}"]
+    jobs, rows = _jobs(truth, args.recogniser), []
+    jobs = {task: job for task, job in jobs.items() if not args.methods or task in args.methods}
+    with tempfile.TemporaryDirectory() as name:
+        install(base := Path(name))
+        shutil.copytree(Path(__file__).with_name("meter_pack"), base / "custom_nodes" / "meters")
+        full_size.save_flux(base / "models" / "diffusion_models" / "flux.safetensors")
+        full_size.save_vae(base / "models" / "vae" / "vae.safetensors")
+        torch.cuda.empty_cache()
+        loaders = {"vae": node("VAELoader", vae_name="vae.safetensors")}
+        if args.recogniser:
+            (base / "models" / "flowchef").mkdir()
+            for file in (args.recogniser, args.recogniser.with_name(DETECTOR)):
+                shutil.copy(file, base / "models" / "flowchef")
+            loaders["encoder"] = node("FlowChefEncoderLoader", name=args.recogniser.name)
+        for mode, (dtype, options) in modes.items():
+            loaders["model"] = node("UNETLoader", unet_name="flux.safetensors", weight_dtype=dtype)
+            with serve(base, *options) as server:
+                for task, (picture, goal, denoise) in jobs.items():
+                    for steps in (2, STEPS):  # the first run loads and warms up. A new file escapes the host's cache
+                        path, mask = base / "input" / f"{time.time_ns()}.png", hole if picture is truth else None
+                        file = save_input(path, picture, mask)
+                        figures = _measured(server, _workflow(file, goal, denoise, steps, loaders))
+                    rows.append(report.row({"weights": mode, "task": task}, [figures]))
     report.table(rows, args.out / "production.md")

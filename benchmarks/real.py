@@ -31,7 +31,7 @@ def pictures(bench: Bench, args: argparse.Namespace) -> None:
         shutil.copytree(args.damaged, base / "input", dirs_exist_ok=True)
         if args.pack:
             shutil.copytree(args.pack[0], base / "custom_nodes" / "model_pack")
-        with serve(base) as server:
+        with serve(base, "--cpu") as server:
             for path in sorted(args.damaged.iterdir()):
                 sheet = {"input": [pil_to_tensor(Image.open(path).convert("RGB"))[None]]}
                 for scale in args.scales:

@@ -58,7 +58,7 @@ def main() -> None:
             rows["original"].append(original)
         (base / "custom_nodes" / "flowchef_demo" / "web" / "workflow.json").write_text(json.dumps(workflows[0]))
         print("Starting ComfyUI", flush=True)
-        with serve(base, "--preview-method", "latent2rgb") as server:
+        with serve(base, "--cpu", "--preview-method", "latent2rgb") as server:
             rows["after"] = [server.run(workflow)["result"] for workflow in workflows]
             SHEET.parent.mkdir(exist_ok=True)
             contact_sheet(rows, SHEET)

@@ -91,15 +91,8 @@ def serve(base: Path, *options: str) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
-        *(
-            sys.executable,
-            str(Path(os.environ["COMFYUI_PATH"], "main.py")),
-            "--cpu",
-            "--listen",
-            "127.0.0.1",
-            "--port",
-            str(port),
-        ),
+        *(sys.executable, str(Path(os.environ["COMFYUI_PATH"], "main.py"))),
+        *("--listen", "127.0.0.1", "--port", str(port)),
         *("--base-directory", str(base), "--database-url", f"sqlite:///{(base / 'comfy.db').as_posix()}"),
         *("--disable-api-nodes", "--disable-auto-launch", "--disable-all-custom-nodes", *options),
         *("--whitelist-custom-nodes", *(pack.name for pack in (base / "custom_nodes").iterdir())),

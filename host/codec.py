@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import comfy.model_management
-import comfy.utils
 import torch
 import torch.nn.functional as F
 from comfy.latent_formats import LatentFormat
@@ -13,13 +12,13 @@ from comfy.sd import VAE
 from comfy.taesd.taesd import TAESD
 from torch import Tensor
 
+from ..steering.tiles import Tiles
 from ..steering.timing import ONE_FRAME, Segment, Timing
 from .gradients import linearised, pull_back_in_tiles
 from .images import to_image, to_picture
+from .tiling import in_tiles
 
-MEMORY_BUDGET = 1.2e9  # bytes for one pass between steps; a pass that needs more is tiled
-
-Pair = tuple[int, int]
+SHARE = 0.7  # of the device's memory for one pass. A pass that needs more is tiled
 
 
 def fold(values: Tensor) -> Tensor:
@@ -75,26 +74,30 @@ class VaeCodec:
         latent_format: LatentFormat,
         size: torch.Size,
         cell: int | None = None,
-        budget: float | None = None,
         timing: Timing = ONE_FRAME,
     ) -> None:
         """`cell` is the real VAE's, for a tiny one: the host calls every tiny image autoencoder 8x, FLUX.2's too."""
         self.vae, self.format, self.size, self.timing = vae, latent_format, size, timing
         self.cell: int = cell or vae.spacial_compression_encode()
-        self.tile = self._largest_tile(budget or MEMORY_BUDGET)
+        # By the device's size, since what is free changes from run to run, and the picture would change with it.
+        room = comfy.model_management.get_total_memory(vae.device) - comfy.model_management.extra_reserved_memory()
+        self.tile = max(math.isqrt(int(SHARE * max(room, 0) / self._bytes_per_cell)), 256 // self.cell)
+        """The side, in cells, of the largest square that one pass takes."""
         # The host's mapping to [0, 1] without its clamp, which would stop gradients.
         self.bias, half = vae.process_output(torch.tensor([0.0, 0.5])).tolist()
         self.gain: float = 2 * (half - self.bias)
 
-    def _largest_tile(self, budget: float) -> int:
-        """The side, in cells, of the largest square that fits in memory."""
-        vae = self.vae
-        frames = [self.timing.latents] * (vae.latent_dim - 2)
-        per_cell = vae.memory_used_decode((1, vae.latent_channels, *frames, 64, 64), vae.vae_dtype) / 64**2
-        if isinstance(vae.first_stage_model, TAESD):
-            per_cell *= (self.cell / 8) ** 2 / 8  # the host quotes a full-size 8x VAE's figure for it
-        budget = min(budget, comfy.model_management.get_free_memory(vae.device))
-        return max(math.isqrt(int(budget / max(per_cell, 1))), 256 // self.cell)
+    @property
+    def _bytes_per_cell(self) -> float:
+        vae, frames = self.vae, [self.timing.of(self.segments()[0]).latents] * (self.vae.latent_dim - 2)
+        quoted = max(1, vae.memory_used_decode((1, vae.latent_channels, *frames, 64, 64), vae.vae_dtype) / 64**2)
+        # For a tiny autoencoder, the host quotes a full-size 8x VAE's figure.
+        return quoted * (self.cell / 8) ** 2 / 8 if isinstance(vae.first_stage_model, TAESD) else quoted
+
+    @property
+    def memory(self) -> float:
+        """The bytes that one pass needs."""
+        return self._bytes_per_cell * min(self.tile**2, self.size.numel() / self.cell**2)
 
     def for_part(self, size: torch.Size) -> "VaeCodec":
         return VaeCodec(self.vae, self.format, size, self.cell, timing=self.timing)
@@ -111,11 +114,11 @@ class VaeCodec:
 
     def encode(self, picture: Tensor) -> Tensor:
         def network(tile: Tensor) -> Tensor:
-            values = self.vae.process_input(self._with_time(self.timing.padded(tile)))
+            image = self.vae.vae_encode_crop_pixels(to_image(self.timing.padded(tile)))  # adds alpha, if that is needed
+            values = self.vae.process_input(self._with_time(image.movedim(-1, 1)))
             return self.from_samples(self.vae.first_stage_model.encode(self._prepare(values)).float())
 
-        shapes = (self.timing.frames, 3), (self.timing.latents, self.vae.latent_channels)
-        return self._run(network, _pad(picture, self.cell), (self.cell, 1), *shapes)
+        return self._run(network, _pad(picture, self.cell), self.timing.frames, 1, self.cell)
 
     def decode(self, latent: Tensor) -> Tensor:
         def network(tile: Tensor) -> Tensor:
@@ -123,11 +126,10 @@ class VaeCodec:
             frames = fold(self.vae.first_stage_model.decode(self._prepare(samples)))
             return frames[: self.timing.frames, :3].float() * self.gain + self.bias
 
-        shapes = (self.timing.latents, self.vae.latent_channels), (self.timing.frames, 3)
-        return self._run(network, latent, (1, self.cell), *shapes)[..., : self.size[0], : self.size[1]]
+        return self._run(network, latent, self.timing.latents, self.cell, 1)[..., : self.size[0], : self.size[1]]
 
     def linearised(self, latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        side = max(self.tile // 2, 256 // self.cell)  # a backward pass needs several times the memory
+        side = max(min(self.tile // 2, 512 // self.cell), 256 // self.cell)  # a backward pass needs far more memory
         if len(latent) * latent.shape[-2] * latent.shape[-1] <= side**2:
             return linearised(self.decode, latent)
         return self.decode(latent), partial(pull_back_in_tiles, self, latent, side)
@@ -142,20 +144,15 @@ class VaeCodec:
         values = values.to(self.vae.device, self.vae.vae_dtype)
         return values if values.ndim == 5 else values.contiguous(memory_format=torch.channels_last)
 
-    def _run(
-        self, network: Callable[[Tensor], Tensor], values: Tensor, cells: Pair, before: Pair, after: Pair
-    ) -> Tensor:
-        """An item at a time. `before` and `after` are its frames and channels, which the host's tiler sees as one."""
-        comfy.model_management.throw_exception_if_processing_interrupted()
-        side, overlap, device = self.tile * cells[0], self.tile // 8 * cells[0], values.device
-        if values.shape[-2] * values.shape[-1] <= side**2 or values.requires_grad:  # the host's tiler stops gradients
-            return torch.cat([network(item).to(device) for item in values.split(before[0])])
-        return (
-            comfy.utils.tiled_scale(
-                values.unflatten(0, (-1, before[0])).flatten(1, 2),
-                lambda tile: network(tile[0].unflatten(0, before)).flatten(0, 1)[None],
-                *(side, side, overlap, cells[1] / cells[0], math.prod(after), device),
-            )
-            .unflatten(1, after)
-            .flatten(0, 1)
-        )
+    def _run(self, network: Callable[[Tensor], Tensor], values: Tensor, frames: int, before: int, after: int) -> Tensor:
+        """An item of that many frames at a time. `before` and `after` are as for `in_tiles`."""
+
+        def checked(part: Tensor) -> Tensor:
+            comfy.model_management.throw_exception_if_processing_interrupted()
+            return network(part).to(values.device)
+
+        size, area = torch.Size(before * side for side in values.shape[-2:]), (self.tile * self.cell) ** 2
+        if size.numel() <= area or values.requires_grad:
+            return torch.cat([checked(item) for item in values.split(frames)])
+        tiles = Tiles.of(size, area, self.cell)
+        return torch.cat([in_tiles(checked, item, tiles, before, after) for item in values.split(frames)])

@@ -17,11 +17,12 @@ from .fitting import extent, fitted
 from .found import with_found_mask
 from .guidance import Guidance, Link
 from .images import to_image
+from .packing import without_sound
 
 
 def decode(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
     """The IMAGE with every goal met, the MASK of what was free to change, and that of the input's transparency."""
-    guidance = resolved(guidance, latent)
+    guidance = resolved(guidance, latent := without_sound(latent))
     for _, picture in finishing(guidance, vae, latent["samples"]):  # noqa: B007
         pass
     free = torch.ones(())

@@ -66,11 +66,11 @@ class HostDenoiser:
             self.guider.conds["positive"] = positive
 
     def _stacked(self, conds: Sequence[Conds]) -> Conds | None:
-        """One conditioning with a prompt for each part of a batch, by the host's own rules for shapes and memory."""
+        """One conditioning with a prompt for each part of a batch, by the host's own rules for shapes."""
         if any(len(each) != 1 or PLACED & each[0].keys() for each in [*conds, *self.guider.conds.values()]):
             return None
-        model, device = self.guider.inner_model, self.sigma.device
-        needed = 1.5 * model.memory_required([len(conds) * self.shape[0], *self.shape[1:]])
+        # A large batch is no faster. What the host always keeps free is the same in every run, and so is the picture.
+        needed = self.guider.inner_model.memory_required([len(conds) * self.shape[0], *self.shape[1:]])
         first, *rest = (
             {
                 key: part.process_cond(batch_size=self.shape[0], area=None)
@@ -78,7 +78,7 @@ class HostDenoiser:
             }
             for each in conds
         )
-        if needed > comfy.model_management.get_free_memory(device) or not all(
+        if needed > comfy.model_management.minimum_inference_memory() or not all(
             other.keys() == first.keys() and all(first[key].can_concat(other[key]) for key in first) for other in rest
         ):
             return None

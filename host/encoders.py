@@ -108,6 +108,6 @@ class ClipVision:
         return int(self.clip.image_size)
 
     def textures(self, picture: Tensor) -> Tensor:
-        pixels = normalize(picture, self.clip.image_mean, self.clip.image_std)
-        tokens = self.clip.model(pixel_values=pixels, intermediate_output=self.block)[1].to(torch.float32)
+        pixels = normalize(picture, self.clip.image_mean, self.clip.image_std).to(self.patcher.load_device)
+        tokens = self.clip.model(pixel_values=pixels, intermediate_output=self.block)[1].to("cpu", torch.float32)
         return tokens[:, -(math.isqrt(tokens.shape[1]) ** 2) :]

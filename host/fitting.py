@@ -55,10 +55,8 @@ def _timing(vae: VAE, samples: Tensor) -> Timing:
 
 def _fitted(link: Link, samples: Tensor) -> Link:
     goal, vae, canvas = link.goal, link.vae, link.canvas
-    if samples.is_nested or samples.ndim < 4:  # samplers get a nested latent packed flat
-        raise ValueError(
-            "This latent holds audio, or audio and video together. FlowChef steers pictures and silent video."
-        )
+    if samples.ndim < 4:
+        raise ValueError("This latent holds audio or a 3D shape, and no picture. FlowChef steers pictures and video.")
     if samples.shape[1] != vae.latent_channels:
         raise ValueError(
             f"The guidance's VAE makes latents of {vae.latent_channels} channels, but this one has "

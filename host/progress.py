@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 
 @dataclass
 class Progress:
     callback: Callable[..., None] | None
-    shape: torch.Size
+    packed: Callable[[Tensor], Tensor]
+    """Gives an estimate the shape of the sampler's own."""
     steps: int
     iterations: int = 0
     steps_done: int = 0
@@ -22,7 +22,7 @@ class Progress:
 
     def iteration(self, denoised: Tensor) -> None:
         self.iterations_done += 1
-        self._show(denoised.reshape(self.shape), denoised.reshape(self.shape))
+        self._show(*[self.packed(denoised)] * 2)
 
     def end(self, result: Tensor) -> None:
         """Nodes keep the last preview as an output."""

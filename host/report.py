@@ -14,6 +14,7 @@ from .encoders import ready
 from .gradients import gradients
 from .guidance import Guidance
 from .images import to_image
+from .packing import without_sound
 
 MISS = torch.tensor([1.0, 0.1, 0.1])[:, None, None]
 
@@ -23,7 +24,7 @@ def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
 
     Each goal is judged before the decode puts it right, since that shows what the steering did.
     """
-    guidance = resolved(guidance, latent)
+    guidance = resolved(guidance, latent := without_sound(latent))
     *stages, (_, final) = finishing(guidance, vae, latent["samples"])
     maps, lines = [], []
     for item in range(len(final)):

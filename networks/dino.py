@@ -52,8 +52,9 @@ class Dino(nn.Module):
 
     def forward(self, picture: Tensor) -> Tensor:
         """The class token, then the patch tokens."""
-        return self.whole(normalize(picture, *IMAGENET)).last_hidden_state
+        return self.whole(normalize(picture, *IMAGENET).to(self.whole.device)).last_hidden_state.cpu()
 
     def textures(self, picture: Tensor) -> Tensor:
         """Patch tokens of an early block."""
-        return self.start(normalize(picture, *IMAGENET), output_hidden_states=True).hidden_states[-1][:, 1:]
+        pixels = normalize(picture, *IMAGENET).to(self.start.device)
+        return self.start(pixels, output_hidden_states=True).hidden_states[-1][:, 1:].cpu()

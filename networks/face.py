@@ -27,4 +27,5 @@ class FaceRecogniser(nn.Module):
         """For one aligned face: its embedding, and the coarse map of features that the embedding is a summary of."""
         values = self.graph(255 * face if self.scales_itself else 2 * face - 1)
         features = next(value for value in reversed(values.values()) if value.ndim == 4 and value.shape[-1] > 3)
-        return F.normalize(values[self.graph.exit].flatten(1)), F.normalize(F.avg_pool2d(features, 2, 1).flatten(1))
+        embedding, features = values[self.graph.exit].cpu(), F.avg_pool2d(features.cpu(), 2, 1)
+        return F.normalize(embedding.flatten(1)), F.normalize(features.flatten(1))

@@ -36,7 +36,8 @@ class Labeller(nn.Module):
 
     def forward(self, picture: Tensor) -> Tensor:
         """Logits, for a square picture of `side` pixels."""
-        return self.model(pixel_values=normalize(picture.flip(1) if self.is_bgr else picture, *self.range)).logits
+        pixels = normalize(picture.flip(1) if self.is_bgr else picture, *self.range)
+        return self.model(pixel_values=pixels.to(self.model.device)).logits.cpu()
 
     def find(self, text: str) -> list[int]:
         """The classes that a text names: one label, or several names with commas between them."""

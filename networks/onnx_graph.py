@@ -104,7 +104,7 @@ class OnnxGraph(nn.Module):
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         """Every value, in the order of their making."""
-        values = dict(zip(self.names, self.weights, strict=True)) | {self.entry: x}
+        values = dict(zip(self.names, self.weights, strict=True)) | {self.entry: x.to(self.weights[0].device)}
         for node in self.nodes:
             node.run(values)
         return values

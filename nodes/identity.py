@@ -50,11 +50,10 @@ class AnchoredIDGuidance(io.ComfyNode):
         **soft: Any,
     ) -> io.NodeOutput:
         network = encoder.as_kind(FaceRecogniser, Dino)
-        pictures = images.to_picture(reference, "reference").to(network.patcher.load_device)
+        pictures = images.to_picture(reference, "reference")
         masks = images.to_mask(reference_mask, pictures.shape[-2:])
         if masks is not None:
             images.common_batch(reference=len(pictures), reference_mask=len(masks))
-            masks = masks.to(pictures.device)
         loss = (
             Subject.of(network, pictures, masks, rigid)
             if isinstance(network, Dino)

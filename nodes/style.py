@@ -36,5 +36,5 @@ class StyleGuidance(io.ComfyNode):
     @classmethod
     def execute(cls, encoder: Any, reference: Tensor, iterations: int = ITERATIONS, **soft: Any) -> io.NodeOutput:
         network = encoder.as_kind(Dino) if isinstance(encoder, Encoder) else ready(ClipVision(encoder))
-        pictures = images.to_picture(reference, "reference").to(network.patcher.load_device)
+        pictures = images.to_picture(reference, "reference")
         return io.NodeOutput(chain_loss(Style.of(network, pictures), (network,), iterations=iterations, **soft))

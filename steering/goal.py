@@ -74,6 +74,8 @@ class Loss(ABC):
     """Whether it decides the picture's large shapes, which a network's own gradient says little about."""
     rank = 0
     """Those of lower rank take their places first."""
+    on_cpu = True
+    """Whether it gets its pictures there. Apple's GPUs have no gradient for a crop or a resize."""
 
     @abstractmethod
     def __call__(self, sample: Sample) -> Score | None:

@@ -77,7 +77,7 @@ class Pushes:
             taken[item] += score.boxes
         if not gradient.isfinite().all():
             raise ValueError(f"The gradient of {name} is NaN or infinite.")
-        return gradient if loss.mask is None else gradient * (loss.mask > 0)
+        return gradient if loss.mask is None else gradient * (loss.mask > 0).to(gradient.device)
 
 
 def _recurrences(loss: RunningLoss) -> int:

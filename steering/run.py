@@ -83,9 +83,9 @@ class Run:
             # Seeded by sigma too, so that the second half of a split run does not repeat the first half's noise.
             seed = hash((self.seed, round(sigma * 1e4), turn, item)) % 2**63
             shape = len(like) // len(self.items), *like.shape[1:]
-            return torch.randn(shape, generator=torch.Generator(like.device).manual_seed(seed), device=like.device)
+            return torch.randn(shape, generator=torch.Generator().manual_seed(seed))  # the same on any device
 
-        return self.noise_scale * torch.cat([draw(item) for item in self.items])
+        return self.noise_scale * torch.cat([draw(item) for item in self.items]).to(like.device)
 
     def share(self, start: float, end: float, sigma: float, next_sigma: float) -> float:
         """How much of a step lies between those two shares of the steps that run."""

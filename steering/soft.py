@@ -38,14 +38,15 @@ class SoftGoal:
         return replace(self, loss=self.loss.cropped(crop), mask=None if self.mask is None else crop(self.mask))
 
     def sample(self, picture: Tensor, mask: Tensor | None, place: int) -> Sample:
+        picture = picture.cpu() if self.loss.on_cpu else picture
         own = None if mask is None else mask[place % len(mask), None]
         return Sample(picture, own, self.items[place] if self.items else place)
 
-    def mask_for(self, size: torch.Size, device: torch.device) -> Tensor | None:
-        return None if self.mask is None else F.interpolate(self.mask.to(device), size, mode="bilinear", antialias=True)
+    def mask_for(self, size: torch.Size) -> Tensor | None:
+        return None if self.mask is None else F.interpolate(self.mask, size, mode="bilinear", antialias=True)
 
     def report(self, picture: Tensor, item: int, taken: Sequence[Tensor]) -> Verdict:
-        mask = self.mask_for(picture.shape[-2:], picture.device)
+        mask = self.mask_for(picture.shape[-2:])
         sample = self.sample(picture.clone().requires_grad_(), mask, item)._replace(taken=taken)
         if sample.mask is not None and not sample.mask.any():
             return Verdict(f"{self.name} did not act: its mask is empty here.", sample.mask)
@@ -56,7 +57,7 @@ class SoftGoal:
             return Verdict(text, torch.zeros_like(picture[:, :1]))
         if misses is None:  # where the loss would change the picture most
             power = torch.autograd.grad(score.value, sample.picture)[0].square().mean(1, keepdim=True)
-            coarse = F.adaptive_avg_pool2d(power.cpu(), 16).to(power).sqrt()
+            coarse = F.adaptive_avg_pool2d(power.cpu(), 16).sqrt()
             misses = F.interpolate(coarse / (coarse.max() + 1e-20), power.shape[-2:], mode="bilinear")
         return Verdict(text, misses if sample.mask is None else misses * sample.mask, score.boxes)
 
@@ -65,8 +66,8 @@ class RunningLoss:
     """A soft goal during one run."""
 
     def __init__(self, goal: SoftGoal, run: Run, device: torch.device) -> None:
-        self.goal, self.mask = goal, goal.mask_for(run.codec.size, device)
-        self.cells = 1.0 if self.mask is None else run.codec.cells(self.mask)
+        self.goal, self.mask = goal, goal.mask_for(run.codec.size)
+        self.cells = 1.0 if self.mask is None else run.codec.cells(self.mask).to(device)
         steps, (start, end) = len(run.sigmas) - 1, goal.window
         inside = [place for place in range(steps) if start - 1e-6 <= place / steps < end - 1e-6]
         if not inside:

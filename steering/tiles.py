@@ -1,7 +1,7 @@
 """Cuts a large picture into overlapping tiles, and blends what is made of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -28,15 +28,17 @@ class Tiles(NamedTuple):
     def boxes(self, cell: int = 1) -> list[Box]:
         return list(product(_in_cells(self.rows, cell), _in_cells(self.columns, cell)))
 
+    def weights(self, cell: int = 1) -> Iterator[Tensor]:
+        """Each tile's share of its pixels."""
+        rows, columns = (_fades(_in_cells(spans, cell)) for spans in self)
+        return (down[:, None] * across for down, across in product(rows, columns))
+
     def blended(self, parts: Iterable[Tensor], cell: int = 1) -> Tensor:
         """The parts come one at a time, in the order of `boxes`."""
-        rows, columns = (_in_cells(spans, cell) for spans in self)
-        whole = None
-        for part, box, (down, across) in zip(
-            parts, self.boxes(cell), product(_fades(rows), _fades(columns)), strict=True
-        ):
-            whole = part.new_zeros(*part.shape[:-2], rows[-1].stop, columns[-1].stop) if whole is None else whole
-            whole[(..., *box)] += part * (down[:, None] * across).to(part.device)
+        boxes, whole = self.boxes(cell), None
+        for part, box, weight in zip(parts, boxes, self.weights(cell), strict=True):
+            whole = part.new_zeros(*part.shape[:-2], *(span.stop for span in boxes[-1])) if whole is None else whole
+            whole[(..., *box)] += part * weight.to(part.device)
         assert whole is not None
         return whole
 

@@ -1,10 +1,13 @@
-"""A stand-in for a GPU. Tensors stay on the CPU, but their memory is marked, and mixing the two kinds is noted."""
+"""A stand-in for a GPU. Tensors stay on the CPU, but their memory is marked. It notes where the two kinds are mixed,
+and what NVIDIA's or Apple's GPUs would refuse."""
 
 import traceback
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+
+from helpers import ROOT
 
 DEVICE = torch.device("cpu", 1)
 # What CUDA allows across devices, or uses for its shape alone.
@@ -13,6 +16,21 @@ MAY_MIX = {"copy_", "__setitem__", "expand_as", "view_as", "reshape_as", "__set_
 
 def is_on_it(tensor):
     return getattr(tensor.untyped_storage(), "marked", False)
+
+
+def _is_refused(name, args, kwargs, result):
+    given = [*(each for each in args if isinstance(each, str)), kwargs.get("mode")]
+    if result.dtype in (torch.float64, torch.complex128):  # MPS, as are all but the last
+        return True
+    if name == "grid_sample":
+        return result.requires_grad or "bicubic" in given
+    if name == "repeat":
+        return result.is_complex()
+    if name == "adaptive_avg_pool2d" or (name == "interpolate" and "area" in given):
+        return any(a % b and b % a for a, b in zip(args[0].shape[2:], result.shape[2:], strict=True))
+    if name == "interpolate" and kwargs.get("antialias"):
+        return result.requires_grad or any(a > 90 * b for a, b in zip(args[0].shape, result.shape, strict=True))
+    return False
 
 
 class SecondDevice(TorchFunctionMode):
@@ -33,16 +51,22 @@ class SecondDevice(TorchFunctionMode):
         marked = any(map(is_on_it, tensors))
         mixes = marked and any(each.ndim and not is_on_it(each) for each in tensors)
         if (mixes and name not in MAY_MIX and name != "set_") or (marked and name in ("numpy", "__array__")):
-            places = [frame for frame in traceback.extract_stack()[:-1] if "site-packages" not in frame.filename]
-            places = [frame for frame in places if frame.name != "__torch_function__"]
-            self.faults.add(f"{name} at {places[-1].filename}:{places[-1].lineno}")
+            self._note(name)
         if kwargs.get("device") is not None:
             marked = torch.device(kwargs["device"]) == DEVICE
+        if marked and isinstance(result, torch.Tensor) and _is_refused(name, args, kwargs, result):
+            self._note(name, ROOT)  # the host knows what its own device lacks
         old = [each.untyped_storage() for each in tensors]
         for each in tree_leaves(result) if marked else ():
             if isinstance(each, torch.Tensor) and not any(each.untyped_storage() is storage for storage in old):
                 each.untyped_storage().marked = True
         return result
+
+    def _note(self, name, under=""):
+        places = [frame for frame in traceback.extract_stack()[:-1] if "site-packages" not in frame.filename]
+        places = [frame for frame in places if frame.name != "__torch_function__"]
+        if places[-1].filename.startswith(str(under)):
+            self.faults.add(f"{name} at {places[-1].filename}:{places[-1].lineno}")
 
     @staticmethod
     def _moved(result, name, leaves):

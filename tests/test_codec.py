@@ -1,5 +1,6 @@
 """Passes through the VAE between steps: tiles, the tiny stand-in, and the host's other VAE classes."""
 
+from inspect import signature
 from types import SimpleNamespace
 
 import comfy.latent_formats
@@ -8,24 +9,25 @@ import comfy.sd
 import folder_paths
 import pytest
 import torch
-from comfy.ldm.models.autoencoder import AutoencodingEngine
+import torch.nn.functional as F
 from comfy.ldm.wan.vae import WanVAE
 from comfy.taesd.taehv import TAEHV
 from comfy.taesd.taesd import TAESD
 from safetensors.torch import load_file, save_file
 
+import families
 from flowchef import demo as demo_files
-from flowchef.benchmarks.production import FLUX_VAE
 from flowchef.host import codec, stand_in
 from flowchef.host.guidance import Canvas
 from flowchef.host.patch import steer
+from flowchef.nodes import SourceHoldGuidance
 from helpers import SHARED, hole, psnr, randomised, shrunk
 
 
 @pytest.mark.parametrize(
     ("network", "latent_format"),
     [
-        (lambda: AutoencodingEngine(**FLUX_VAE), comfy.latent_formats.Flux()),
+        (families.flux_autoencoder, comfy.latent_formats.Flux()),
         (lambda: WanVAE(dim=8, z_dim=16, temperal_downsample=[False, True, True]), comfy.latent_formats.Wan21()),
     ],
     ids=["flux", "wan"],
@@ -51,11 +53,48 @@ def test_tiles_give_the_same_picture_when_memory_is_short(demo, monkeypatch):
     )
     codec.encode_stills(demo.rig.vae, picture[..., :8, :8])  # loads the VAE
     whole = codec.VaeCodec(*parts, picture.shape[-2:])
-    monkeypatch.setattr(codec, "MEMORY_BUDGET", 1e6)
+    monkeypatch.setattr(comfy.model_management, "get_total_memory", lambda _: 1e6)
     tiled, latent = codec.VaeCodec(*parts, picture.shape[-2:]), whole.encode(picture)
     assert tiled.tile**2 < latent[0, 0].numel() < whole.tile**2
     assert (tiled.encode(picture) - latent).square().mean().sqrt() < 0.05 * latent.std()
     assert psnr(tiled.decode(latent), whole.decode(latent)) > 40
+
+
+@torch.inference_mode()
+def test_tiles_agree_in_colour_on_a_vae_that_normalises():
+    vae, picture = families.sd_vae(), torch.rand(1, 3, 32, 384) * torch.linspace(1, 0, 384) ** 2
+    for name, weight in vae.first_stage_model.named_parameters():
+        weight *= "attn" not in name  # a trained VAE's attention does little, and a random one's much
+    latent = codec.encode_stills(vae, picture).to(vae.device)
+    ours = codec.VaeCodec(vae, comfy.latent_formats.LatentFormat(), picture.shape[-2:])
+    whole = ours.decode(latent)
+    alone = torch.cat([ours.decode(half) for half in latent.chunk(2, 3)], 3)
+    ours.tile = 12
+    tints = [F.avg_pool2d(each - whole, 32).abs().max() * 255 for each in (ours.decode(latent), alone)]
+    assert tints[0] < 1 and tints[1] > 5
+
+
+def test_a_seed_gives_one_picture_whatever_memory_is_free(demo, monkeypatch):
+    image = demo.image()[:, :32].repeat(1, 1, 3, 1).repeat(1, 6, 1, 1)  # over the least tile
+    with torch.inference_mode():
+        jobs = [demo.edit(image, "rose"), (SourceHoldGuidance.execute(demo.rig.vae, image, 1)[0], demo.encode(image))]
+    studio = demo.with_cfg(1.0)  # the host's own batching of a CFG pair goes by free memory
+    usual = [studio.sample(*job, 2, denoise=0.3)["samples"] for job in jobs]
+    little = lambda _=None, torch_free_too=False: (2e8, 2e8) if torch_free_too else 2e8  # noqa: E731
+    monkeypatch.setattr(comfy.model_management, "get_free_memory", little)
+    for job, expected in zip(jobs, usual, strict=True):
+        assert torch.equal(studio.sample(*job, 2, denoise=0.3)["samples"], expected)
+
+
+@pytest.mark.skipif("image_channels" not in signature(WanVAE).parameters, reason="this host has no VAE with alpha")
+@torch.inference_mode()
+def test_a_vae_with_alpha():
+    network = WanVAE(dim=8, z_dim=16, temperal_downsample=[False, True, True], image_channels=4, conv_out_channels=4)
+    vae, picture = comfy.sd.VAE(sd=randomised(network), dtype=torch.float32), torch.rand(1, 3, 16, 24)
+    ours = codec.VaeCodec(vae, comfy.latent_formats.Wan21(), picture.shape[-2:])
+    latent = ours.from_samples(codec.encode_stills(vae, picture))
+    torch.testing.assert_close(ours.encode(picture), latent, atol=1e-3, rtol=0)
+    assert vae.output_channels == 4 and ours.decode(latent).shape == picture.shape
 
 
 @pytest.fixture
@@ -134,14 +173,16 @@ def test_the_tiny_vaes_of_other_families_fit_their_latents(family, approx, monke
     assert ours.decode(latent).shape == picture.shape
 
 
-def test_the_vae_is_loaded_once_with_the_model(demo, monkeypatch):
+def test_the_vae_is_loaded_once_with_the_model_and_with_room_for_a_pass(demo, monkeypatch):
     guidance, latent = demo.guide(demo.image()[:, :16, :16], scale=2)
     loads, load = [], comfy.model_management.load_models_gpu
 
     def record(models, **options):
         loads.append([patcher.model for patcher in models])
+        assert 1e8 <= options["minimum_memory_required"] < 2e8
         return load(models, **options)
 
     monkeypatch.setattr(comfy.model_management, "load_models_gpu", record)
+    monkeypatch.setattr(codec.VaeCodec, "memory", 1e8)
     demo.ksampler(None, latent, model=steer(demo.rig.model, guidance))
     assert loads == [[demo.rig.model.model, demo.rig.vae.first_stage_model]]

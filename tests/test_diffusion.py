@@ -15,7 +15,8 @@ from flowchef.host.chain import as_guidance
 from flowchef.host.paper_models import PAPER_MODELS
 from flowchef.host.patch import steer
 from flowchef.nodes import FlowChefPaperModel
-from helpers import Studio, hole, psnr, shrunk
+from flowchef.steering.published.presets import INSTAFLOW
+from helpers import Studio, hole, paper, psnr, shrunk
 
 KINDS = {"noise": kinds.EPS, "v": kinds.V_PREDICTION, "EDM": kinds.EDM, "Cosmos": kinds.COSMOS_RFLOW}
 
@@ -113,3 +114,44 @@ def test_the_papers_models_take_their_authors_steps_on_the_hosts_network(demo, k
     guidance, latent = studio.guide(image, mask=mask)
     held = studio.ksampler(guidance, latent, steps, model=model)["samples"]
     torch.testing.assert_close(held[..., 0, :], guidance.canvases[0].samples[..., 0, :], atol=1e-3, rtol=0)
+
+
+def as_paper_model(studio, kind):
+    """A flow's network in that convention. InstaFlow's is known outright, and PeRFlow's through its own D."""
+    model, flow = FlowChefPaperModel.execute(studio.rig.model, kind)[0], studio.rig.model.model
+    sampling, timestep = (
+        model.get_model_object("model_sampling"),
+        studio.rig.model.get_model_object("model_sampling").timestep,
+    )
+
+    def apply(_, args):
+        x, sigma, context = args["input"], args["timestep"], args["c"]["c_crossattn"]
+        if "PeRFlow" not in kind:
+            output = -flow.diffusion_model(x, timestep(sampling.timestep(sigma) / 1000), context=context)
+            return sampling.calculate_denoised(sigma, output, x)
+        s = (sigma / (1 + sigma)).view(-1, 1, 1, 1)
+        denoised = x * (1 - s) - s * flow.diffusion_model(x * (1 - s), timestep(s.flatten()), context=context)
+        none, one = (sampling.calculate_denoised(sigma, torch.full_like(x, each), x) for each in (0, 1))
+        return sampling.calculate_denoised(sigma, (denoised - none) / (one - none), x)
+
+    model.set_model_unet_function_wrapper(apply)
+    return Studio(replace(studio.rig, model=model))
+
+
+@pytest.mark.parametrize("kind", PAPER_MODELS)
+@torch.inference_mode()
+def test_a_distilled_model_is_steered_alike_in_each_papers_convention(reflowed, kind):
+    guidance, latent = reflowed.guide(reflowed.image()[:, 32:96, 32:96], mask=hole(64, 64))
+    wrapped, noise = as_paper_model(reflowed, kind), torch.randn_like(latent["samples"])
+    sigmas = comfy.samplers.calculate_sigmas(wrapped.rig.model.get_model_object("model_sampling"), "simple", 4)
+    euler, start = comfy.samplers.sampler_object("euler"), guidance.canvases[0].samples
+    for each in (guidance, paper(guidance, preset=INSTAFLOW)):
+        # The host adds a trace of noise to a diffusion model's first state, unless that is below its top.
+        own, converted = (
+            comfy.sample.sample_custom(steer(model, each), noise, 1, euler, steps, *reflowed.prompts(), start, seed=1)
+            for model, steps in (
+                (reflowed.rig.model, (sigmas / (1 + sigmas) if "PeRFlow" in kind else sigmas)[1:]),
+                (wrapped.rig.model, sigmas[1:]),
+            )
+        )
+        assert (own - converted).abs().mean() < 2e-3 * own.std()

@@ -85,12 +85,10 @@ def test_a_latent_or_vae_that_does_not_fit_is_named_with_what_was_expected(host,
             host.run(*host.family(family).guide(demo.image()[:, :32, :32], mask=hole()))
 
 
-def test_models_with_no_noise_and_audio_are_refused(host, job):
+def test_models_with_no_noise_are_refused(host, job):
     diffusion = replace(host, model=N.ModelSamplingDiscrete(model=host.model, sampling="img_to_img", zsnr=False))
     with pytest.raises(RuntimeError, match=r"turns a picture into another.*Flux"):
         diffusion.run(*job)
-    with pytest.raises(RuntimeError, match=r"audio and video together.*steers pictures"):
-        host.run(job[0], N.WithAudio(latent=job[1]))
 
 
 def test_weights_that_are_missing_damaged_deep_or_of_the_wrong_kind(host, demo, job):
@@ -135,3 +133,15 @@ def test_a_cache_does_not_answer_extra_calls(host, demo, cache, kind):
     settings = {"reuse_threshold": 3.0, "start_percent": 0.0, "end_percent": 1.0, "verbose": False}
     cached = replace(host, model=getattr(N, cache)(model=host.model, **settings))
     assert torch.equal(cached.run(*job), host.run(*job))
+
+
+def test_a_clip_is_steered_in_context_windows(host, demo):
+    wan, clip = host.family("Wan 2.1"), demo.image()[:, :16, :32].expand(29, -1, -1, -1).contiguous()
+    settings = {"context_length": 4, "context_overlap": 2, "context_schedule": "standard_static", "context_stride": 1}
+    settings |= {"closed_loop": False, "fuse_method": "pyramid", "dim": 2, "freenoise": False}
+    settings |= {"cond_retain_index_list": "", "latent_retain_index_list": "", "split_conds_to_windows": False}
+    windowed = replace(wan, model=N.ContextWindowsManual(model=wan.model, causal_window_fix=True, **settings))
+    guidance, latent = wan.guide(clip, mask=torch.nn.functional.pad(hole(16, 8), (0, 24)), video=True)
+    given = host.fetch(latent=latent)["samples"]
+    held, plain = (host.fetch(latent=windowed.ksampler(each, latent))["samples"] - given for each in (guidance, None))
+    assert held[..., -1].abs().mean() < 0.1 * plain[..., -1].abs().mean()

@@ -124,7 +124,7 @@ def test_the_codec_agrees_with_the_host_and_tiles_a_clip(demo, wan):
     latent, decoded = ours.from_samples(samples), host_codec.decode_frames(vae, samples)[:7, :, :30, :37]
     torch.testing.assert_close(ours.encode(frames), latent, atol=1e-3, rtol=0)
     torch.testing.assert_close(ours.decode(latent).clamp(0, 1), decoded, atol=1e-3, rtol=0)
-    ours.tile = 2
+    ours.tile = 3
     assert ours.encode(frames).shape == latent.shape and ours.decode(latent).shape == frames.shape
 
 

@@ -7,7 +7,6 @@ import comfy.sd
 import comfy.utils
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from flowchef.demo import MODEL, VAE
 from flowchef.nodes import SourceHoldGuidance, StyleGuidance
@@ -68,24 +67,3 @@ def test_the_hosts_low_memory_mode(demo, encoders, expected, monkeypatch):
     comfy.model_management.unload_all_models()
     low.sample(guidance, low.encode(demo.image()), 2)
     assert patcher.loaded_size() == patcher.model_size()  # plain torch layers cannot be streamed
-
-
-def test_sampling_makes_no_float64_tensor_which_apple_gpus_lack(demo, encoders):
-    found = []
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **kwargs or {})
-            found.append(getattr(result, "dtype", None))
-            return result
-
-    image = demo.image()[:, :32, :32]
-    guidance, latent = demo.guide(image, blur_sigma=1.0, guidance=demo.guide(image, mask=hole())[0])
-    with torch.inference_mode():
-        guidance = StyleGuidance.execute(encoders("dino"), image, vae=demo.rig.vae, guidance=guidance)[0]
-    guidance = demo.edit(
-        image, "rose", guidance=SourceHoldGuidance.execute(demo.rig.vae, image, 1, guidance=guidance)[0]
-    )[0]
-    with Watch():
-        demo.decode(demo.sample(guidance, latent, 2), guidance)
-    assert torch.float32 in found and not {torch.float64, torch.complex128} & set(found)

@@ -27,10 +27,12 @@ class Drift(NamedTuple):
 
 def warped(picture: Tensor, warp: Tensor) -> tuple[Tensor, Tensor]:
     """The picture in the source's frame, and 1 where it covers that frame."""
-    grid = F.affine_grid(warp[None].to(picture.device), list(picture.shape), align_corners=False)
+    grid = F.affine_grid(warp[None], list(picture.shape), align_corners=False)
     covered = (grid.abs().amax(-1) < 1)[:, None].float()
     edge = 1 - 1 / grid.new_tensor(picture.shape[:1:-1])
-    return F.grid_sample(picture, grid.clamp(-edge, edge), "bicubic", "reflection", align_corners=False), covered
+    # On the CPU, since Apple's GPUs cannot sample bicubically.
+    moved = F.grid_sample(picture.cpu(), grid.clamp(-edge, edge), "bicubic", "reflection", align_corners=False)
+    return moved.to(picture.device), covered.to(picture.device)
 
 
 def measure(picture: Tensor, source: Tensor, evidence: Tensor) -> Drift | None:

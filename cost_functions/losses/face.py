@@ -34,7 +34,7 @@ def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None, is
     part = picture.detach()[..., top : int((view.centre + reach).imag), left : int((view.centre + reach).real)]
     for longest in SEARCH + CROWD * is_crowd:
         zoom = min(longest / max(part.shape[-2:]), 2.5)
-        small = resize(part, [max(1, round(zoom * side)) for side in part.shape[-2:]]).cpu()
+        small = resize(part, [max(1, round(zoom * side)) for side in part.shape[-2:]])
         boxes, points, scores = network.detector(F.pad(small, (32,) * 4, value=0.5))
         corner = torch.tensor([left, top] * 2)
         found.append(Faces((boxes - 32) / zoom + corner, (points - (32 + 32j)) / zoom + complex(left, top), scores))
@@ -42,8 +42,8 @@ def find_faces(network: FaceRecogniser, picture: Tensor, mask: Tensor | None, is
     kept = nms(boxes, scores, 0.3)
     if mask is not None:
         noses = points[kept, 2]
-        inside = mask[0, 0].cpu()[noses.imag.long().clamp(0, height - 1), noses.real.long().clamp(0, width - 1)]
-        kept = kept[inside > mask.max().cpu() / 2]
+        inside = mask[0, 0][noses.imag.long().clamp(0, height - 1), noses.real.long().clamp(0, width - 1)]
+        kept = kept[inside > mask.max() / 2]
     kept = kept[box_area(boxes[kept]).argsort(descending=True)][: MOST_FACES * (1 + 7 * is_crowd)]
     kept = kept[[_is_face(network, picture.detach(), points[place]) for place in kept]]
     return Faces(boxes[kept], points[kept], scores[kept])
@@ -61,7 +61,7 @@ def face_mask(network: FaceRecogniser, picture: Tensor) -> Tensor:
 def _is_face(network: FaceRecogniser, picture: Tensor, points: Tensor) -> bool:
     """A second look, mirrored and at the detector's best size. A small face and a flower score alike at the first."""
     centre, across, down = aligned(points).mirrored()
-    return bool((network.detector(View(centre, 1.1 * across, 1.1 * down).crop(picture, 128).cpu()).scores > SURE).any())
+    return bool((network.detector(View(centre, 1.1 * across, 1.1 * down).crop(picture, 128)).scores > SURE).any())
 
 
 def aligned(points: Tensor) -> View:
@@ -93,7 +93,7 @@ class Face(Loss):
                 )
             view = aligned(faces.points[0])
             seen += [network(each.crop(reference, SIDE)) for each in (view, view.mirrored())]
-        return cls(network, *(F.normalize(torch.stack(parts).mean(0)).cpu() for parts in zip(*seen, strict=True)))
+        return cls(network, *(F.normalize(torch.stack(parts).mean(0)) for parts in zip(*seen, strict=True)))
 
     def __call__(self, sample: Sample) -> Score | None:
         if (found := self._locate(sample)) is None:
@@ -112,7 +112,7 @@ class Face(Loss):
 
     def _likeness(self, view: View, sample: Sample) -> tuple[Tensor, Tensor]:
         embedding, features = self.network(view.crop(sample.picture, SIDE))
-        return (embedding * self.embedding.to(embedding)).sum(), (features * self.features.to(features)).sum()
+        return (embedding * self.embedding).sum(), (features * self.features).sum()
 
     @torch.no_grad()
     def _locate(self, sample: Sample) -> tuple[View, Tensor] | None:

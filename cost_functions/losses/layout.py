@@ -34,7 +34,7 @@ class Layout(Loss):
         others = sorted(set(range(logits.shape[1])).difference(*self.groups))
         rest = logits[:, others].logsumexp(1) if others else torch.zeros_like(logits[:, 0]).detach()
         found = torch.stack([*(logits[:, group].logsumexp(1) for group in self.groups), rest], 1)
-        shapes = resize(self.shapes[sample.item % len(self.shapes), None].to(logits), sample.picture.shape[-2:])
+        shapes = resize(self.shapes[sample.item % len(self.shapes), None], sample.picture.shape[-2:])
         wanted = torch.cat([shapes, (1 - shapes.sum(1, keepdim=True)).clamp(min=0)], 1)
         return found, view.crop(wanted if sample.mask is None else wanted * sample.mask, found.shape[-1])
 

@@ -37,12 +37,12 @@ class Style(Loss):
     @classmethod
     def of(cls, network: Textures, references: Tensor) -> "Style":
         grams = [_gram(network, View.round(each), each, None) for each in references.split(1)]
-        return cls(network, torch.stack(grams).mean(0).cpu())
+        return cls(network, torch.stack(grams).mean(0))
 
     def __call__(self, sample: Sample) -> Score:
         view = View.round(sample.picture, sample.mask).shaken(sample.dice, SHAKE)
         gram = _gram(self.network, view, sample.picture, sample.mask)
-        return Score((gram - self.gram.to(gram)).norm() / self.gram.norm().item())
+        return Score((gram - self.gram).norm() / self.gram.norm().item())
 
     def describe(self, sample: Sample) -> str:
         grey = sample._replace(picture=torch.full_like(sample.picture, 0.5))

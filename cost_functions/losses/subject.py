@@ -36,7 +36,7 @@ def _box(weight: Tensor, picture: Tensor) -> Tensor:
     """Round the bulk of a coarse plane of weights, in the picture's pixels."""
     sides = []
     for axis, pixels in ((0, picture.shape[-1]), (1, picture.shape[-2])):
-        mass = (weight[0, 0].cpu() + 1e-6).sum(axis)
+        mass = (weight[0, 0] + 1e-6).sum(axis)
         places = (torch.arange(len(mass)) + 0.5) / len(mass)
         centre = places @ mass / mass.sum()
         reach = 2.2 * ((places - centre).square() @ mass / mass.sum()).sqrt() + 0.5 / len(mass)
@@ -74,9 +74,9 @@ class Subject(Loss):
             thumbnails.append(view.crop(picture, THUMBNAIL))
         return cls(
             network,
-            F.normalize(torch.stack(summaries).mean(0), dim=0).cpu(),
-            torch.cat(parts).cpu(),
-            thumbnails[0].cpu(),
+            F.normalize(torch.stack(summaries).mean(0), dim=0),
+            torch.cat(parts),
+            thumbnails[0],
             rigid,
         )
 
@@ -84,15 +84,15 @@ class Subject(Loss):
         picture, box = self._locate(sample)
         view = View.of(*box.tolist())
         tokens = _tokens(self.network, view.shaken(sample.dice, SHAKE, mirror=False), picture)
-        loss = 1 - tokens[0] @ self.summary.to(tokens)
+        loss = 1 - tokens[0] @ self.summary
         if sample.dice:  # each part of the subject should appear somewhere, in any pose
-            loss = loss + 1 - (self.parts.to(tokens) @ tokens[1:].T).amax(1).mean()
-        loss = loss + 4 * self.rigid * F.l1_loss(view.crop(picture, THUMBNAIL), self.thumbnail.to(picture))
+            loss = loss + 1 - (self.parts @ tokens[1:].T).amax(1).mean()
+        loss = loss + 4 * self.rigid * F.l1_loss(view.crop(picture, THUMBNAIL), self.thumbnail)
         return Score(loss, [box])
 
     def describe(self, sample: Sample) -> str:
         picture, box = self._locate(sample)
-        likeness = float(_tokens(self.network, View.of(*box.tolist()), picture)[0].cpu() @ self.summary)
+        likeness = float(_tokens(self.network, View.of(*box.tolist()), picture)[0] @ self.summary)
         return f"{likeness:.0%} like the reference by the network that steered. Others of its kind score about 50%."
 
     def _locate(self, sample: Sample) -> tuple[Tensor, Tensor]:
@@ -103,7 +103,7 @@ class Subject(Loss):
         if sample.mask is None:
             with torch.no_grad():
                 patches = _tokens(self.network, View.round(sample.picture), sample.picture)[1:]
-                match = _as_plane((patches @ self.parts.to(patches).T).amax(1))
+                match = _as_plane((patches @ self.parts.T).amax(1))
                 match = match * resize(free, match.shape[-2:])
                 box = _box((match - split(match)).clamp(min=0), sample.picture)
         else:

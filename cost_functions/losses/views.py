@@ -48,11 +48,12 @@ class View(NamedTuple):
         return self._replace(across=-self.across)
 
     def crop(self, picture: Tensor, side: int) -> Tensor:
+        """Of a picture on the CPU."""
         height, width = picture.shape[-2:]
         rows = [
             [2 * self.across.real / width, 2 * self.down.real / width, 2 * self.centre.real / width - 1],
             [2 * self.across.imag / height, 2 * self.down.imag / height, 2 * self.centre.imag / height - 1],
         ]
-        grid = F.affine_grid(torch.tensor([rows], device=picture.device), [1, 1, side, side], align_corners=False)
+        grid = F.affine_grid(torch.tensor([rows]), [1, 1, side, side], align_corners=False)
         small = shrink_to(picture, max(height, width) * 1.4 * side / self.pixels)  # or the samples would alias
         return F.grid_sample(small, grid, padding_mode="reflection", align_corners=False)

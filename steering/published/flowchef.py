@@ -41,7 +41,7 @@ class Cost(NamedTuple):
 
 
 def total(scores: Sequence[Score | None]) -> Tensor | None:
-    values = [score.value.sum() for score in scores if score]
+    values = [score.value.sum().cpu() for score in scores if score]
     return torch.stack(values).sum() if values else None
 
 

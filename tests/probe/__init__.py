@@ -68,13 +68,6 @@ def RandomControlNet(model):
     return (_families().control_net(model),)
 
 
-@node("LATENT", latent="LATENT")
-def WithAudio(latent):
-    from comfy.nested_tensor import NestedTensor
-
-    return ({"samples": NestedTensor([latent["samples"], torch.zeros(1, 8, 4)])},)
-
-
 @node("FLOWCHEF_GUIDANCE", vae="VAE", fault="STRING", after="INT", guidance="FLOWCHEF_GUIDANCE")
 def FailingGoal(vae, fault, after, guidance=None):
     calls = itertools.count()
