@@ -35,7 +35,8 @@ SUITES |= {
     "node-seconds": real.seconds,
 }
 SUITES |= {"edit": edit.run, "hold": hold.run, "hold-edits": hold.retouches}
-SUITES |= {"faces": identity.faces, "objects": identity.objects}
+SUITES |= {"faces": identity.faces, "tilted-faces": identity.tilted, "swapped-faces": identity.swapped}
+SUITES |= {"small-faces": identity.small, "characters": identity.characters, "objects": identity.objects}
 SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
 SUITES |= {"large-holes": large.holes, "large-tiles": large.tiles, "large-costs": large.costs}
 

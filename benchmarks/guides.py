@@ -13,7 +13,8 @@ from transformers import AutoModelForImageClassification, ResNetBackbone, UperNe
 
 from ..demo import SIZE
 from ..host.encoders import Encoder, hosted
-from ..networks.files import DETECTOR, read_network
+from ..networks.catalogue import DETECTOR
+from ..networks.files import read_network
 from .judges import FlowerProbe, labels_of, prepared
 
 BACKBONE = "microsoft/resnet-18"

@@ -1,70 +1,105 @@
-"""Faces and objects against RectifID as published, judged by networks that do not steer."""
+"""Faces and objects against RectifID, judged by networks that do not steer."""
 
 import argparse
-import runpy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
+from torchvision.transforms.v2.functional import InterpolationMode, rotate
 
 from ..cost_functions.resample import resize
 from ..host.codec import encode_stills
 from ..host.images import to_image
 from ..nodes import AnchoredIDGuidance, DegradationLoss
-from . import guides, judges
-from .contest import UNSTEERED, Case, Way, hold
-from .rig import spread
+from . import face_judge, guides, judges
+from .contest import DEFAULT, UNSTEERED, Case, Contest, Way
+from .rig import Picture, spread
 from .tasks import disc_mask
 from .trials import Bench
 
-WHOLE = slice(None)
-OURS = [Way("FlowChef, default"), Way("FlowChef, single pass", 20, {"iterations": 0}), Way("FlowChef, 4 steps", 4)]
+
+def _rectifid(rate: float) -> Way:
+    return Way("RectifID", 4, {"iterations": 100}, rate)
 
 
-def _rectifid(rate: float) -> list[Way]:
-    return [Way(f"RectifID, {count} iterations", 4, {"iterations": count}, rate) for count in (20, 100)]
+class _People:
+    def __init__(self, bench: Bench, args: argparse.Namespace) -> None:
+        if not (args.recogniser and args.judge):
+            raise SystemExit("This suite needs --recogniser and --judge.")
+        self.encoder, self.likeness = guides.load(args.recogniser), face_judge.load(args.judge)
+        self.all, self.contest = self.among(bench.rig.report, args.count) * args.seeds, Contest(bench.rig, args)
+        self.pairs = list(zip(self.all, [*self.all[1:], self.all[0]], strict=True))
+
+    @staticmethod
+    def among(pictures: Sequence[Picture], count: int) -> list[Tensor]:
+        return [each.pixels for each in spread([each for each in pictures if each.prompt == "face"], count)]
+
+    def case(self, person: Tensor, **inputs: Any) -> Case:
+        inputs.setdefault("reference", to_image(person))
+        guide = partial(AnchoredIDGuidance.execute, encoder=self.encoder, **inputs)
+        return Case("face", person, guide, lambda result: {"likeness": self.likeness(result, person)})
 
 
 def faces(bench: Bench, args: argparse.Namespace) -> None:
-    if not (args.recogniser and args.judge):
-        raise SystemExit("This suite needs --recogniser and --judge.")
-    rig, encoder, likeness = bench.rig, guides.load(args.recogniser), runpy.run_path(args.judge)["likeness"]
-    people = [each.pixels for each in spread([each for each in rig.report if each.prompt == "face"], args.count)]
+    people = _People(bench, args)
+    tuning = [*map(people.case, people.among(bench.rig.tuning, args.tuning_count))]
+    people.contest.hold("faces", [*map(people.case, people.all)], [UNSTEERED, DEFAULT, _rectifid(1)], tuning)
 
-    def case(person: Tensor, part: slice = WHOLE) -> Case:
-        guide = partial(AnchoredIDGuidance.execute, encoder=encoder, reference=to_image(person))
-        return Case(
-            "face", person, guide, lambda result: {"likeness": float(likeness(result[..., part, part], person))}
-        )
 
-    hold("faces", rig, [case(person) for person in people * args.seeds], [UNSTEERED, *OURS, *_rectifid(1)], args)
+def tilted(bench: Bench, args: argparse.Namespace) -> None:
+    people = _People(bench, args)
+    for degrees in (0, 50, 90):
+        turn = partial(rotate, angle=degrees, interpolation=InterpolationMode.BILINEAR, expand=True, fill=0.5)
+        cases = [people.case(each, reference=to_image(turn(each))) for each in people.all]
+        people.contest.hold(f"reference turned by {degrees}", cases, [DEFAULT])
 
-    stacked, small, hole = [], [], disc_mask(args.size, 0.72, 0.1)
-    for person, other in zip(people, [*people[1:], people[0]], strict=True):
-        inpaint, latent = DegradationLoss.execute(rig.vae, to_image(other), 1, 0, False, 1, mask=hole).args
-        stacked.append(replace(case(person), guide=partial(case(person).guide, guidance=inpaint), latent=latent))
-        # Neither trained model draws a small face by itself, so one is set in a frame, and redrawn from high noise.
-        frame = F.pad(resize(other, [7 * args.size // 8] * 2), (args.size // 2, 5 * args.size // 8) * 2, value=0.7)
-        latent, part = {"samples": encode_stills(rig.vae, frame)}, slice(args.size // 2, 11 * args.size // 8)
-        small.append(replace(case(person, part), latent=latent, denoise=0.5))
-    hold("face in a hole", rig, stacked, [UNSTEERED, OURS[0]], args)
-    hold("small face", rig, small, [UNSTEERED, OURS[0]], args)
+
+def swapped(bench: Bench, args: argparse.Namespace) -> None:
+    people, cases, hole = _People(bench, args), [], disc_mask(args.size, 0.72, 0.1)
+    for person, other in people.pairs:
+        inpaint, latent = DegradationLoss.execute(bench.rig.vae, to_image(other), 1, 0, False, 1, mask=hole).args
+        cases.append(replace(people.case(person, guidance=inpaint), latent=latent))
+    people.contest.hold("face in a hole", cases, [UNSTEERED, DEFAULT])
+
+
+def small(bench: Bench, args: argparse.Namespace) -> None:
+    """No trained model here draws a small face by itself, so one is set in a frame, and redrawn from high noise."""
+    people, cases, size = _People(bench, args), [], args.size
+    for person, other in people.pairs:
+        frame = F.pad(resize(other, [7 * size // 8] * 2), (size // 2, 5 * size // 8) * 2, value=0.7)
+        latent, part = {"samples": encode_stills(bench.rig.vae, frame)}, slice(size // 2, 11 * size // 8)
+        cases.append(replace(people.case(person), latent=latent, denoise=0.5, part=part))
+    people.contest.hold("small face", cases, [UNSTEERED, DEFAULT])
+
+
+def _appearance(reference: Tensor, result: Tensor) -> float:
+    return float(judges.appearance(result)[0] @ judges.appearance(reference)[0])
+
+
+def characters(bench: Bench, args: argparse.Namespace) -> None:
+    people, dino = _People(bench, args), guides.load(guides.download(judges.DINO))
+
+    def case(person: Tensor, is_whole: bool) -> Case:
+        subject = AnchoredIDGuidance.execute(dino, to_image(person), vae=bench.rig.vae, strength=float(is_whole))[0]
+        face = people.case(person, guidance=subject)
+        return replace(face, judge=lambda result: face.judge(result) | {"appearance": _appearance(person, result)})
+
+    for title, is_whole in (("a face alone", False), ("a face and a subject", True)):
+        people.contest.hold(title, [case(person, is_whole) for person in people.all], [DEFAULT])
 
 
 def objects(bench: Bench, args: argparse.Namespace) -> None:
     encoder = guides.load(guides.download(judges.DINO))
 
-    def judge(reference: Tensor, result: Tensor) -> dict[str, float]:
-        return {"likeness": float(judges.appearance(result)[0] @ judges.appearance(reference)[0])}
+    def case(each: Picture) -> Case:
+        guide = partial(AnchoredIDGuidance.execute, encoder=encoder, reference=to_image(each.pixels))
+        return Case(each.prompt, each.pixels, guide, lambda result: {"likeness": _appearance(each.pixels, result)})
 
-    cases = [
-        Case(
-            each.prompt,
-            each.pixels,
-            partial(AnchoredIDGuidance.execute, encoder=encoder, reference=to_image(each.pixels)),
-            partial(judge, each.pixels),
-        )
-        for each in spread([each for each in bench.rig.report if each.prompt != "face"], args.count) * args.seeds
-    ]
-    hold("objects", bench.rig, cases, [UNSTEERED, *OURS, *_rectifid(2)], args)
+    def cases(pictures: Sequence[Picture], count: int) -> list[Case]:
+        return [*map(case, spread([each for each in pictures if each.prompt != "face"], count))]
+
+    reported, tuning = cases(bench.rig.report, args.count) * args.seeds, cases(bench.rig.tuning, args.tuning_count)
+    Contest(bench.rig, args).hold("objects", reported, [UNSTEERED, DEFAULT, _rectifid(2)], tuning)

@@ -31,7 +31,6 @@ from ..steering.run import Denoiser
 from .rig import Rig, call
 
 Denoise = Callable[[Tensor, float], Tensor]
-Setting = Mapping[str, Any]
 OURS = "FlowChef"
 
 

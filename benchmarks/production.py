@@ -15,7 +15,7 @@ from torch import Tensor
 from ..cost_functions.resample import blur, resize
 from ..demo.server import Server, install, serve
 from ..demo.workflow import node, save_input
-from ..networks.files import DETECTOR
+from ..networks.catalogue import DETECTOR
 from . import full_size, report
 from .trials import Bench
 

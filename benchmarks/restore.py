@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,8 +16,8 @@ from .methods import OURS, Method, ours, rivals
 from .rig import spread
 from .tasks import TASKS
 from .trials import Bench, means
+from .tuning import Tuned
 
-TUNED = Path(__file__).with_name("tuned")
 SHOWN = 10  # pictures on a contact sheet
 Figures = dict[str, float]
 
@@ -63,19 +64,16 @@ def run(bench: Bench, args: argparse.Namespace) -> None:
         *rivals(args.steps, args.lanpaint, args.lanpaint_steps),
     ]
     methods = [method for method in methods if not args.methods or method.name in args.methods]
-    known = TUNED / f"{bench.rig.name}.json"
-    tuned: dict[str, dict[str, Any]] = json.loads(known.read_text()) if known.exists() and not args.tune else {}
+    tuned = Tuned(bench.rig.name, args)
     pictures, rows = spread(bench.rig.report, args.count), []
     shown = range(0, len(pictures), -(-len(pictures) // SHOWN))
     bench.trial(args.tasks[0], Method(OURS, 2, ours), {}, pictures[0])  # warms up
     for task in args.tasks:
-        sheet, settings = {"truth": [pictures[place].pixels for place in shown]}, tuned.setdefault(task, {})
+        sheet = {"truth": [pictures[place].pixels for place in shown]}
         own: dict[int, list[Figures]] = {}
         for method in (each for each in methods if each.for_holes in (None, bool(TASKS[task].holes))):
-            if method.ladders and method.name not in settings:
-                settings[method.name] = bench.tune(task, method, args.tuning_count)
-                (args.out / known.name).write_text(json.dumps(tuned, indent=1))
-            setting = settings.get(method.name, {})
+            tune = partial(bench.tune, task, method, args.tuning_count)
+            setting = tuned.get(task, method.name, tune) if method.ladders else {}
             trials = bench.trials(task, method, setting, pictures, args.seeds)
             figures = [means([each.figures for each in cases]) for cases in trials]
             if method.name == OURS:

@@ -8,10 +8,11 @@ from comfy.samplers import KSampler
 
 from ..host.parametrisation import NOT_FOR_FLOWS
 from . import report
-from .methods import OURS, THRESHOLDS, Method, Setting, ours, stock_mask
+from .methods import OURS, THRESHOLDS, Method, ours, stock_mask
 from .rig import spread
 from .tasks import TASKS
 from .trials import Bench
+from .tuning import Setting
 
 
 def run(bench: Bench, args: argparse.Namespace) -> None:

@@ -2,7 +2,9 @@
 
 import argparse
 import math
+from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 
 import torch
 from torch import Tensor
@@ -11,7 +13,7 @@ from ..cost_functions.resample import resize
 from ..host.images import to_image
 from ..nodes import ClassifierGuidance, SegmentationGuidance, StyleGuidance
 from . import guides, judges
-from .contest import UNSTEERED, Case, Way, hold
+from .contest import DEFAULT, UNSTEERED, Case, Contest, Way
 from .rig import Rig, spread
 from .tasks import disc_mask
 from .trials import Bench
@@ -62,13 +64,7 @@ def style(bench: Bench, args: argparse.Namespace) -> None:
         guide = partial(StyleGuidance.execute, encoder=encoder, reference=to_image(painting))
         cases.append(Case(each.prompt, painting, guide, partial(judge, painting, each.prompt)))
     published = [Way(f"Algorithm 1, rate {rate}", 50, {}, rate) for rate in (0.02, 0.05)]
-    hold(
-        "style",
-        bench.rig,
-        cases,
-        [UNSTEERED, Way("FlowChef, default"), Way("FlowChef, no iterations", inputs={"iterations": 0}), *published],
-        args,
-    )
+    Contest(bench.rig, args).hold("style", cases, [UNSTEERED, DEFAULT, *published])
 
 
 def category(bench: Bench, args: argparse.Namespace) -> None:
@@ -78,15 +74,19 @@ def category(bench: Bench, args: argparse.Namespace) -> None:
 
     def judge(name: str, result: Tensor) -> dict[str, float]:
         seen = judges.tokens(result)
-        return {"right class": float(probe(seen) == name), "score": probe.score(seen, name)}
+        return {"score": probe.score(seen, name), "right class": float(probe(seen) == name)}
 
-    names = [list(examples)[place % len(examples)] for place in range(args.count * args.seeds)]
-    guide = partial(ClassifierGuidance.execute, encoder=encoder, direction="towards")
-    cases = [Case("", examples[name][:1], partial(guide, class_name=name), partial(judge, name)) for name in names]
-    ways = [UNSTEERED, Way("FlowChef, default"), Way("FlowChef, single pass", 20, {"iterations": 0})]
-    hold("class", bench.rig, cases, [*ways, Way("Algorithm 1, rate 0.02", 50, {}, 0.02)], args)
-    prompted = [Case(name, case.shown, case.guide, case.judge) for name, case in zip(names, cases, strict=True)]
-    hold("class by prompt", bench.rig, prompted, [UNSTEERED], args)
+    def cases(count: int) -> list[Case]:
+        guide = partial(ClassifierGuidance.execute, encoder=encoder, direction="towards")
+        return [
+            Case("", examples[name][:1], partial(guide, class_name=name), partial(judge, name), subject=name)
+            for name in islice(cycle(examples), count)
+        ]
+
+    contest, reported = Contest(bench.rig, args), cases(args.count * args.seeds)
+    published = [Way("Algorithm 1", 50, {}, 0.02), Way("Algorithm 2", 15, {}, 0.04, backpropagate=True)]
+    contest.hold("class", reported, [UNSTEERED, DEFAULT, *published], cases(args.tuning_count))
+    contest.hold("class by prompt", [replace(case, prompt=case.subject or "") for case in reported], [UNSTEERED])
 
 
 def layout(bench: Bench, args: argparse.Namespace) -> None:
@@ -103,5 +103,5 @@ def layout(bench: Bench, args: argparse.Namespace) -> None:
         mask = disc_mask(args.size, 0.55, 0.45 * math.sin(2.4 * place), 0.45 * math.cos(2.4 * place))
         guide = partial(SegmentationGuidance.execute, encoder=encoder, classes="flower", mask=mask)
         cases.append(Case(judges.FLOWERS[place % len(judges.FLOWERS)], mask, guide, partial(judge, mask)))
-    ways = [UNSTEERED, Way("FlowChef, default"), Way("FlowChef, single pass", 20, {"iterations": 0})]
-    hold("layout", bench.rig, cases, [*ways, Way("RectifID, 20 iterations", 4, {"iterations": 20}, 2)], args)
+    ways = [UNSTEERED, DEFAULT, Way("RectifID, 20 iterations", 4, {"iterations": 20}, 2)]
+    Contest(bench.rig, args).hold("layout", cases, ways)

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from statistics import fmean
 
@@ -14,10 +13,11 @@ from torch import Tensor
 from ..host.images import to_picture
 from ..nodes import DegradationLoss, FlowChefDecode
 from .meters import PeakMemory, metered
-from .methods import OURS, Job, Method, Setting
+from .methods import OURS, Job, Method
 from .metrics import Distance, Lpips, dissimilarity, score
 from .rig import Picture, Rig, spread
 from .tasks import TASKS
+from .tuning import Setting, climb
 
 
 @dataclass(frozen=True)
@@ -88,26 +88,14 @@ class Bench:
         return memory.peak / 1e6
 
     def tune(self, task: str, method: Method, count: int) -> Setting:
-        """Climbs each ladder in turn from its middle: by energy for holes, and by distance for the rest."""
-        ladders, draws = method.ladders, 2 if TASKS[task].holes else 1
+        """By energy for holes, and by distance for the rest."""
+        draws = 2 if TASKS[task].holes else 1
 
-        def setting(rungs: Sequence[int]) -> Setting:
-            return {name: ladders[name][rung] for name, rung in zip(ladders, rungs, strict=True)}
-
-        @cache
-        def badness(*rungs: int) -> float:
-            found = self.trials(task, method, setting(rungs), spread(self.rig.tuning, count), draws)
+        def badness(setting: Setting) -> float:
+            found = self.trials(task, method, setting, spread(self.rig.tuning, count), draws)
             return fmean(each.figures.get("energy", each.figures["distance"]) for cases in found for each in cases)
 
-        best = [len(ladder) // 2 for ladder in ladders.values()]
-        for place, ladder in enumerate(ladders.values()):
-            for direction in (1, -1):
-                while 0 <= (rung := best[place] + direction) < len(ladder):
-                    other = [*best[:place], rung, *best[place + 1 :]]
-                    if badness(*other) >= badness(*best):
-                        break
-                    best = other
-        return setting(best)
+        return climb(method.ladders, badness)
 
 
 def means(runs: Sequence[dict[str, float]]) -> dict[str, float]:

@@ -102,6 +102,9 @@ class VaeCodec:
     def for_part(self, size: torch.Size) -> "VaeCodec":
         return VaeCodec(self.vae, self.format, size, self.cell, timing=self.timing)
 
+    def for_item(self, item: int) -> "VaeCodec":
+        return self
+
     def segments(self) -> list[Segment]:
         return self.timing.segments()
 

@@ -17,6 +17,7 @@ NEEDED = {
     "comfy.sd": "VAE.encode VAE.decode VAE.spacial_compression_encode VAE.temporal_compression_decode "
     "VAE.vae_encode_crop_pixels",
     "comfy.taesd.taesd": "TAESD",
+    "comfy.utils": "ProgressBar",
     "comfy_api.latest": "ComfyExtension io.ComfyNode io.Custom io.MultiType io.NodeOutput io.Schema",
     "folder_paths": "add_model_folder_path get_filename_list get_folder_paths models_dir recursive_search",
     "nodes": "VAELoader.load_vae common_ksampler",

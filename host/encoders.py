@@ -1,58 +1,18 @@
-"""The networks that judge soft goals: where their files are, and how the host keeps them in memory."""
+"""The networks that judge soft goals, as the host keeps them in memory."""
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import comfy.model_management
-import folder_paths
 import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor, nn
 from torchvision.transforms.functional import normalize
 
 from ..networks.dino import EARLY
-from ..networks.files import DETECTOR, SOURCES, read_network
-
-FOLDER = "flowchef"
-
-folder_paths.add_model_folder_path(FOLDER, str(Path(folder_paths.models_dir, FOLDER)))
-
-
-def _files() -> dict[str, Path]:
-    """By name, from every folder that the host knows for us. A workflow can name nothing else."""
-    found: dict[str, Path] = {}
-    for root in reversed(folder_paths.get_folder_paths(FOLDER)):
-        names, _ = folder_paths.recursive_search(root, excluded_dir_names=[".git", ".cache"])
-        found |= {Path(name).as_posix(): Path(root, name) for name in names}
-    return found
-
-
-def installed() -> dict[str, Path]:
-    files = _files()
-    folders = {Path(name).parent.as_posix(): path.parent for name, path in files.items() if path.name == "config.json"}
-    folders.pop(".", None)
-    weights = {
-        name: path
-        for name, path in files.items()
-        if path.suffix.lower() == ".onnx"
-        or (path.suffix.lower() == ".safetensors" and path.parent not in folders.values())
-    }
-    return dict(sorted((folders | weights).items()))
-
-
-def locate(name: str) -> Path:
-    """A workflow from another system may have other slashes, or keep the file in another subfolder."""
-    files, wanted = installed(), name.replace("\\", "/")
-    alike = (
-        [files[wanted]] if wanted in files else [path for path in files.values() if path.name == wanted.split("/")[-1]]
-    )
-    if len(alike) != 1:
-        folders = " or ".join(folder_paths.get_folder_paths(FOLDER))
-        problem = f"There are several called {name}" if alike else f"{name or 'The network'} is not"
-        raise ValueError(f"{problem} in {folders}. {SOURCES}")
-    return alike[0]
+from ..networks.files import read_network
+from .installed import detector, locate, substitutes
 
 
 @dataclass(frozen=True)
@@ -64,14 +24,13 @@ class Encoder:
 
     @classmethod
     def load(cls, name: str) -> "Encoder":
-        detector = next((path for path in _files().values() if path.name == DETECTOR), None)
-        return cls(name, hosted(read_network(locate(name), detector)))
+        return cls(name, hosted(read_network(locate(name), detector())))
 
     def as_kind(self, *kinds: type) -> Any:
         """The network, loaded on its device."""
         if not isinstance(self.network, kinds):
             needed = " or ".join(getattr(kind, "KIND", "") for kind in kinds)
-            raise ValueError(f"{self.name} is {self.network.KIND}, but this node needs {needed}.")
+            raise ValueError(f"{self.name} is {self.network.KIND}, but this node needs {needed}.{substitutes(*kinds)}")
         return ready(self.network)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..cost_functions.colour import luma
 from ..cost_functions.resample import centred
-from ..steering.soft import SoftGoal
+from ..steering.soft import SoftGoal, Taken
 from .decode import finishing, resolved
 from .encoders import ready
 from .gradients import gradients
@@ -28,7 +28,7 @@ def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
     *stages, (_, final) = finishing(guidance, vae, latent["samples"])
     maps, lines = [], []
     for item in range(len(final)):
-        taken: list[Tensor] = []
+        taken: Taken = []
         for link, pictures in stages:
             assert link
             for network in link.networks:
@@ -38,7 +38,7 @@ def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
                 text, misses, boxes = (
                     goal.report(picture, item, taken) if isinstance(goal, SoftGoal) else goal.report(picture, item)
                 )
-            taken = [*taken, *boxes]
+            taken += [(goal.loss, box) for box in boxes] if isinstance(goal, SoftGoal) else []
             maps.append(
                 luma(final[item, None]).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1))
             )

@@ -1,5 +1,6 @@
 """The tiny autoencoder that takes the real VAE's place between steps."""
 
+import copy
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +47,11 @@ class StandInCodec(VaeCodec):
     def __init__(self, tiny: VAE, latent_format: LatentFormat, canvas: Canvas, cell: int) -> None:
         super().__init__(tiny, latent_format, canvas.picture.shape[-2:], cell, timing=canvas.timing)
         self.canvas = canvas
+
+    def for_item(self, item: int) -> VaeCodec:
+        own = copy.copy(self)
+        own.tint = self.tint[item % len(self.tint), None]
+        return own
 
     def for_segment(self, segment: Segment) -> VaeCodec:
         picture, samples = self.canvas.picture[segment.frames], self.canvas.samples[:, :, segment.latents]

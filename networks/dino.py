@@ -1,6 +1,7 @@
 """DINOv2 of any size, from weights in Hugging Face's layout."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,8 +12,8 @@ PATCH, SIDE = 14, 224
 EARLY = 1 / 4  # of the blocks: these know texture and colour, and little of what a thing is
 
 
-def is_dino(weights: dict[str, Tensor]) -> bool:
-    return {"embeddings.cls_token", "encoder.layer.0.layer_scale1.lambda1"} <= weights.keys()
+def is_dino(names: Iterable[str]) -> bool:
+    return {"embeddings.cls_token", "encoder.layer.0.layer_scale1.lambda1"} <= set(names)
 
 
 def _build(weights: dict[str, Tensor], layers: int) -> Any:

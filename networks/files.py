@@ -1,22 +1,23 @@
 """Reads a network from a file or folder, and tells its kind from what is inside. Nothing that is read can run code."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import nn
 
+from .catalogue import DETECTOR
 from .dino import Dino, is_dino
 from .face import FaceRecogniser
 from .labeller import Classifier, Segmenter, read_json
 from .onnx_graph import OnnxGraph
 from .yunet import YuNet
 
-DETECTOR = "yunet_final.pth"
 SOURCES = (
-    "Faces need face_recognition_sface_2021dec.onnx from https://github.com/opencv/opencv_zoo, or an ArcFace file, "
-    f"and {DETECTOR} from https://github.com/kornia/data. Objects and styles need model.safetensors from "
-    "https://huggingface.co/facebook/dinov2-small. A classifier or segmenter is a Hugging Face folder with "
+    "The loader can download SFace for faces, dinov2-small for objects and styles, and resnet-50 for classes: pick "
+    "one, and switch on download. Any other classifier or segmenter is a folder from https://huggingface.co with "
     "config.json, preprocessor_config.json and model.safetensors."
 )
 
@@ -28,22 +29,33 @@ def read_network(path: Path, detector: Path | None) -> nn.Module:
         raise ValueError(f"{path.name} in {path.parent} cannot be used: {str(error)[:300]}. {SOURCES}") from error
 
 
-def _read(path: Path, detector: Path | None) -> nn.Module:
-    if path.is_dir():
-        architecture = " ".join(read_json(path / "config.json").get("architectures") or ["TimmForImageClassification"])
-        if "ForImageClassification" in architecture:
-            return Classifier(path)
-        if "ForSemanticSegmentation" in architecture:
-            return Segmenter(path)
-        path = path / "model.safetensors"
+def kind_of(path: Path) -> type[nn.Module] | None:
+    """Without reading any weights."""
     if path.suffix.lower() == ".onnx":
-        graph = OnnxGraph(path)
-        if detector is None:
-            raise ValueError(f"the face detector {DETECTOR} is not beside it")
-        return FaceRecogniser(graph, _read_detector(detector))
-    if not is_dino(weights := load_file(path)):
-        raise ValueError("it holds none of the networks that FlowChef reads")
-    return Dino(weights)
+        return FaceRecogniser
+    with suppress(OSError, ValueError, AttributeError, TypeError, SafetensorError):
+        if path.is_dir():
+            names = " ".join(read_json(path / "config.json").get("architectures") or ["TimmForImageClassification"])
+            if "ForImageClassification" in names or "ForSemanticSegmentation" in names:
+                return Classifier if "ForImageClassification" in names else Segmenter
+        with safe_open(_weights(path), "pt") as file:
+            return Dino if is_dino(file.keys()) else None
+    return None
+
+
+def _weights(path: Path) -> Path:
+    return path / "model.safetensors" if path.is_dir() else path
+
+
+def _read(path: Path, detector: Path | None) -> nn.Module:
+    if (kind := kind_of(path)) is None:
+        raise ValueError("it is damaged, or holds none of the networks that FlowChef reads")
+    if kind is not FaceRecogniser:
+        return kind(load_file(_weights(path)) if kind is Dino else path)
+    graph = OnnxGraph(path)
+    if detector is None:
+        raise ValueError(f"the face detector {DETECTOR} is not beside it")
+    return FaceRecogniser(graph, _read_detector(detector))
 
 
 def _read_detector(path: Path) -> YuNet:

@@ -8,7 +8,7 @@ from ..host.encoders import Encoder
 from ..networks.labeller import Classifier
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
 
-ITERATIONS = 40
+ITERATIONS = 90
 
 
 class ClassifierGuidance(io.ComfyNode):

@@ -2,7 +2,7 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..cost_functions.losses.face import face_mask
+from ..cost_functions.losses.finding import face_mask
 from ..host import images
 from ..host.encoders import Encoder
 from ..networks.face import FaceRecogniser
@@ -27,7 +27,7 @@ class FlowChefFindFaces(io.ComfyNode):
     @classmethod
     def execute(cls, encoder: Encoder, image: Tensor) -> io.NodeOutput:
         network = encoder.as_kind(FaceRecogniser)
-        masks = torch.stack([face_mask(network, each) for each in images.to_picture(image).split(1)])
+        masks = torch.stack([face_mask(network.detector, each) for each in images.to_picture(image).split(1)])
         if not masks.any():
             raise ValueError("No face was found in the image. Paint a mask instead.")
         return io.NodeOutput(masks)

@@ -56,10 +56,11 @@ def soft_inputs(iterations: int, mask: str) -> list[Any]:
         io.Int.Input(
             "iterations",
             default=iterations,
-            min=0,
+            min=min(0, iterations),
             max=1000,
             optional=True,
-            tooltip="Extra model calls, for a closer and more natural result. 0 is a single pass.",
+            tooltip="Extra model calls, for a closer and more natural result. 0 is a single pass."
+            + " -1 suits the subject." * (iterations < 0),
         ),
         fraction(
             "start_percent", 0.0, "How far through the steps it starts. Later keeps more of the seed's picture.", True

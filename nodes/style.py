@@ -10,7 +10,7 @@ from ..host.encoders import ClipVision, Encoder, ready
 from ..networks.dino import Dino
 from .schema import EARLIER, GUIDANCE, MODEL_VAE, EncoderSocket, schema, soft_inputs
 
-ITERATIONS = 12
+ITERATIONS = 8
 
 
 class StyleGuidance(io.ComfyNode):

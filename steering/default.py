@@ -1,7 +1,6 @@
 """The default method. Constraints correct D outright, and losses push. There is no learning rate."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from .goal import Constraint, DenoiserWrapper
 from .pushes import Pushes
 from .run import Denoiser, Run
+from .search import Search
 from .soft import RunningLoss, SoftGoal
 from .step import Move, Step, noise_in
 from .trajectory import Aim
@@ -23,18 +23,25 @@ class DefaultMethod:
         self.losses: Sequence[RunningLoss] = [
             RunningLoss(goal, run, y.device) for goal, y, _ in aims if isinstance(goal, SoftGoal)
         ]
-        self.pushes, self.recurred = Pushes(self.losses, run), 0
-        self.iterations = self.pushes.recurrences
+        self.search = Search(() if self.constraints else self.losses, run)  # its sketches would not heed a constraint
+        self.pushes, self.recurred = Pushes(self.losses, run, self.search.calls), 0
+        self.iterations, self.has_begun = self.pushes.recurrences + self.search.calls, False
         self.before: tuple[float, Tensor] | None = None
         """The last step's sigma and corrected D."""
 
     def evaluate(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
         """With self-recurrence: steps that stay at their sigma, push, renew some noise there, and ask again."""
+        if self.search.count and not self.has_begun:
+            x = self.search(denoiser, x)
+        self.has_begun = True
         step = self._ask(denoiser, x, sigma, arrival)
         while self.recurred < self.pushes.recurrences_by(sigma):
-            self.recurred += 1
             step, shift, support = self._push(step)
-            move = Move(shift, (1 - (self.run.settings.recurrence_eta * support) ** 2).sqrt())
+            if not support.any():  # there is nothing to judge yet, so the calls are kept for later
+                break
+            self.recurred += 1
+            eta = 0 if self.search.count else self.run.settings.recurrence_eta  # a noise that was chosen is kept
+            move = Move(shift, (1 - (eta * support) ** 2).sqrt())
             fresh = self.run.fresh_noise(x, sigma, 1000 + self.recurred)
             x = move.to(sigma, step.denoised, noise_in(x, step.denoised, sigma), fresh)
             step = self._ask(denoiser, x, sigma, (step, move))
@@ -59,7 +66,8 @@ class DefaultMethod:
                 drawn = weight * correction.drawn if drawn is None else drawn.minimum(weight * correction.drawn)
         delta = delta / total.clamp(min=1)
         before, self.before = self.before, (step.sigma, step.denoised + delta)
-        if drawn is not None and before and before[0] > step.sigma:
+        # The second-order term extrapolates D's last change, and would magnify what the pushes have done.
+        if drawn is not None and before and before[0] > step.sigma and not self.pushes.act(step.sigma):
             push = push + drawn * step.second_order(keep, before[0]) * (self.before[1] - before[1])
         return Move(push + (1 - step.next_sigma) * delta, keep)
 
@@ -83,6 +91,4 @@ class DefaultMethod:
         free = self.run.free * torch.ones_like(step.denoised[:, :1])
         for constraint, _ in self._acting(step.sigma, self.run.next_sigma(step.sigma)):
             free = free * (1 - constraint.known(step.sigma))
-        picture, pull_back = self.run.codec.linearised(step.denoised)
-        step = replace(step, decoded=picture)
-        return step, *self.pushes(step, pull_back, free)
+        return self.pushes(step, free)

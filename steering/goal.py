@@ -56,12 +56,16 @@ class Sample(NamedTuple):
     """For varying the view, so that the network cannot be fooled by one. None asks for the published, plain loss."""
     taken: Sequence[Tensor] = ()
     """The boxes of other subjects."""
+    trace: Tensor | None = None
+    """The last score's, if the subject has been found already."""
 
 
 class Score(NamedTuple):
     value: Tensor
     boxes: Sequence[Tensor] = ()
     """Where its subject is: left, top, right, bottom."""
+    trace: Tensor | None = None
+    """Points, as x + iy, round all that it looked at. It is then shown only that part, until it loses the subject."""
 
 
 class Loss(ABC):
@@ -72,8 +76,16 @@ class Loss(ABC):
     """Above this, there is nothing to judge yet."""
     composes = False
     """Whether it decides the picture's large shapes, which a network's own gradient says little about."""
+    force = 1.0
+    """Times the usual push."""
+    searches = False
+    """Whether most of its iterations go to trying other noises."""
     rank = 0
     """Those of lower rank take their places first."""
+    origin = ""
+    """Tells one reference from another."""
+    sees_all = False
+    """Whether it needs the whole picture even if it has a mask."""
     on_cpu = True
     """Whether it gets its pictures there. Apple's GPUs have no gradient for a crop or a resize."""
 
@@ -84,6 +96,10 @@ class Loss(ABC):
     @abstractmethod
     def describe(self, sample: Sample) -> str:
         """How well the picture does, in a user's terms."""
+
+    def avoids(self, other: "Loss") -> bool:
+        """Whether it keeps out of the other's place. A face and a subject from one reference are one character."""
+        return not self.origin or self.origin != other.origin or self.name == other.name
 
     def cropped(self, crop: Callable[[Tensor], Tensor]) -> "Loss":
         """As `SoftGoal.cropped`, for a loss that has planes of its own."""

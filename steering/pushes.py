@@ -4,27 +4,27 @@ A push moves x along the gradient at D, as in FlowChef, and the model's next cal
 """
 
 import math
-import random
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .run import Run
+from .slopes import Slopes
 from .soft import RunningLoss
 from .step import Step
 
 
 class Pushes:
-    def __init__(self, losses: Sequence[RunningLoss], run: Run) -> None:
-        self.losses, self.run = losses, run
-        self.counts: Counter[RunningLoss] = Counter()
+    def __init__(self, losses: Sequence[RunningLoss], run: Run, searched: int = 0) -> None:
+        """`searched` iterations have gone to trying other noises."""
+        self.losses, self.run, self.slopes = losses, run, Slopes(run)
+        self.directions: dict[RunningLoss, Tensor] = {}
         self.sigmas = [sigma for sigma in run.sigmas[:-1] if self.act(sigma)]
         if all(each.goal.loss.composes for each in losses):
             self.sigmas = [sigma for sigma in self.sigmas if sigma > run.settings.shapes_until] or self.sigmas
-        self.recurrences = max(map(_recurrences, losses)) if self.sigmas else 0
+        self.recurrences = max(_recurrences(each, searched) for each in losses) if self.sigmas else 0
         if any(not any(map(each.acts, run.sigmas[:-2])) for each in losses):  # the last step has no push of its own
             self.sigmas, self.recurrences = sorted({*self.sigmas, run.sigmas[-2]}), max(1, self.recurrences)
 
@@ -37,52 +37,32 @@ class Pushes:
             return 0
         return self.recurrences * sum(each >= sigma * (1 - 1e-5) for each in self.sigmas) // len(self.sigmas)
 
-    def __call__(self, step: Step, pull_back: Callable[[Tensor], Tensor], free: Tensor) -> tuple[Tensor, Tensor]:
-        """δ, and how much each cell takes part in it. `pull_back` is the adjoint of the decoder at D."""
-        shift, support, settings = (
-            torch.zeros_like(step.denoised),
-            torch.zeros_like(step.denoised[:, :1]),
-            self.run.settings,
-        )
-        taken: list[list[Tensor]] = [[] for _ in step.denoised]
-        for each in (each for each in self.losses if each.acts(step.sigma)):
-            gradient, size = free * pull_back(self._gradient(each, step, taken)), settings.push
+    def __call__(self, step: Step, free: Tensor) -> tuple[Step, Tensor, Tensor]:
+        """The step, with its picture if all of that was decoded; δ; and how much each cell takes part in it."""
+        shift, support = torch.zeros_like(step.denoised), torch.zeros_like(step.denoised[:, :1])
+        settings, losses = self.run.settings, [each for each in self.losses if each.acts(step.sigma)]
+        step, slopes = self.slopes(step, losses)
+        for each, slope in zip(losses, slopes, strict=True):
+            gradient, size = free * slope, settings.push * each.goal.loss.force
             if each.goal.loss.composes and _recurrences(each) and step.denoiser and step.x is not None:
                 # A denoiser's Jacobian is nearly symmetric, so one more call stands in for a backward pass.
                 nudged = step.denoiser(step.x + step.sigma * (settings.probe * _normalised(gradient)[0]))
                 gradient = free * _tempered(nudged - step.denoised, step.denoised, settings.probed_tint)
                 size *= settings.probed_push
-            direction, where = _normalised(gradient)
+            carried = settings.momentum * self.directions.get(each, 0) * (gradient != 0).any(1, keepdim=True)
+            self.directions[each] = _normalised(gradient)[0] + carried
+            direction, where = _normalised(self.directions[each])
+            size *= math.sqrt(step.sigma / settings.usual_sigma)
             pushes = self.recurrences + sum(map(each.acts, self.run.sigmas[:-1]))
             size *= min(settings.most_push, math.sqrt(settings.usual_pushes / max(pushes, 1)))
             shift -= size * each.goal.strength * each.cells * direction
             support += min(1, each.goal.strength) * each.cells * where
-        return shift / support.clamp(min=1).sqrt(), support.clamp(max=1)
-
-    def _gradient(self, loss: RunningLoss, step: Step, taken: list[list[Tensor]]) -> Tensor:
-        assert step.decoded is not None
-        gradient, name = torch.zeros_like(step.decoded), loss.goal.loss.name
-        self.counts[loss] += 1
-        for item, picture in enumerate(step.decoded.split(1)):  # one at a time, so that memory does not grow
-            with self.run.gradients():
-                leaf, dice = picture.clone().requires_grad_(), random.Random(f"{self.run.seed} {self.counts[loss]}")
-                if (score := loss.score(leaf, item, dice, tuple(taken[item]))) is None:
-                    continue
-                if not score.value.requires_grad:
-                    raise ValueError(
-                        f"The loss of {name} has no gradient. It must be computed from the picture in torch."
-                    )
-                (found,) = torch.autograd.grad(score.value.sum(), leaf)
-            gradient[item] = found[0] / (found.abs().max() + 1e-30)  # a half-precision VAE would underflow
-            taken[item] += score.boxes
-        if not gradient.isfinite().all():
-            raise ValueError(f"The gradient of {name} is NaN or infinite.")
-        return gradient if loss.mask is None else gradient * (loss.mask > 0).to(gradient.device)
+        return step, shift / support.clamp(min=1).sqrt(), support.clamp(max=1)
 
 
-def _recurrences(loss: RunningLoss) -> int:
+def _recurrences(loss: RunningLoss, searched: int = 0) -> int:
     """Those of a loss that composes take two calls each."""
-    return loss.goal.iterations // (1 + loss.goal.loss.composes)
+    return max(0, loss.goal.iterations - searched * loss.goal.loss.searches) // (1 + loss.goal.loss.composes)
 
 
 def _normalised(gradient: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,8 @@ class Settings:
 
     push: float = 0.09
     """The RMS of a soft goal's push, where it acts, if there are `usual_pushes`."""
+    usual_sigma: float = 0.6
+    """A push grows with the root of sigma over this, since a model cleans less of it as the noise falls."""
     usual_pushes: int = 20
     """Pushes add up like a random walk, so their size falls with the root of their number."""
     most_push: float = 2.0
@@ -38,3 +40,10 @@ class Settings:
     """Times `push`, since the model keeps all of a push along its own answer."""
     probed_tint: float = 0.25
     """What is kept of that answer's mean, which would run away."""
+    momentum: float = 0.5
+    """The share of the last push's direction in the next. What two views of a network agree on is seldom a trick."""
+
+    search: float = 0.75
+    """The share of the iterations that tries other noises, for a loss that searches."""
+    sketch: tuple[float, ...] = (1, 0.75, 0.5, 0.25)
+    """The noise levels at which such a noise is sketched, as shares of the first."""

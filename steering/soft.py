@@ -12,6 +12,10 @@ from torch import Tensor
 from .goal import Loss, Sample, Score, Verdict, selected
 from .run import Run
 
+SEARCH_GAP, SETTLED = 0.2, 0.5  # in sigma
+Taken = list[tuple[Loss, Tensor]]
+"""The boxes of the subjects that have been placed."""
+
 
 @dataclass(frozen=True)
 class SoftGoal:
@@ -45,9 +49,12 @@ class SoftGoal:
     def mask_for(self, size: torch.Size) -> Tensor | None:
         return None if self.mask is None else F.interpolate(self.mask, size, mode="bilinear", antialias=True)
 
-    def report(self, picture: Tensor, item: int, taken: Sequence[Tensor]) -> Verdict:
+    def avoided(self, taken: Taken) -> list[Tensor]:
+        return [box for other, box in taken if self.loss.avoids(other)]
+
+    def report(self, picture: Tensor, item: int, taken: Taken) -> Verdict:
         mask = self.mask_for(picture.shape[-2:])
-        sample = self.sample(picture.clone().requires_grad_(), mask, item)._replace(taken=taken)
+        sample = self.sample(picture.clone().requires_grad_(), mask, item)._replace(taken=self.avoided(taken))
         if sample.mask is not None and not sample.mask.any():
             return Verdict(f"{self.name} did not act: its mask is empty here.", sample.mask)
         score = self.loss(sample)
@@ -80,17 +87,45 @@ class RunningLoss:
         self.first = max(goal.loss.first_sigma + 1e-4, run.sigmas[inside[(len(inside) - 1) // 2]] + 1e-5)
         self.missing: dict[int, bool] = {}
         """Per item that was scored, whether there has never been anything to judge."""
+        self.traces: dict[int, Tensor | None] = {}
+        self.searched = 1.0
 
     def acts(self, sigma: float) -> bool:
         return self.bottom < sigma <= min(self.top, self.first)
 
-    def score(self, picture: Tensor, item: int, dice: random.Random | None, taken: Sequence[Tensor]) -> Score | None:
-        sample = self.goal.sample(picture.clamp(0, 1), self.mask, item)._replace(dice=dice, taken=taken)
+    def begin(self, sigma: float) -> None:
+        """While a picture takes shape, a better place for the subject may appear."""
+        if not self.traces or (sigma > SETTLED and self.searched - sigma > SEARCH_GAP):
+            self.traces, self.searched = {}, sigma
+
+    def needs(self, item: int) -> Tensor | None:
+        """Points round the part of the picture that it will look at. None is all of it."""
+        if (trace := self.traces.get(item)) is not None or self.mask is None or self.goal.loss.sees_all:
+            return trace
+        rows, columns = (self.mask[item % len(self.mask), 0].any(axis).nonzero().float() for axis in (1, 0))
+        if not len(rows):
+            return None
+        corners = torch.complex(columns[[0, -1], 0], rows[[0, -1], 0])
+        return corners.mean() + 2 * (corners - corners.mean())
+
+    def mask_at(self, corner: complex, part: Tensor) -> Tensor | None:
+        top, left, (height, width) = int(corner.imag), int(corner.real), part.shape[2:]
+        return None if self.mask is None else self.mask[..., top : top + height, left : left + width]
+
+    def score(
+        self, picture: Tensor, item: int, dice: random.Random | None, taken: Sequence[Tensor], corner: complex = 0j
+    ) -> Score | None:
+        """`picture` is the part that begins at that corner. Boxes are the whole picture's."""
+        shift, trace = torch.tensor([corner.real, corner.imag] * 2), self.traces.get(item)
+        sample = self.goal.sample(picture.clamp(0, 1), self.mask_at(corner, picture), item)._replace(
+            dice=dice, taken=[box - shift for box in taken], trace=None if trace is None else trace - corner
+        )
         if sample.mask is not None and not sample.mask.any():
             return None
         score = self.goal.loss(sample)
         self.missing[item] = score is None and self.missing.get(item, True)
-        return score
+        self.traces[item] = None if score is None or score.trace is None else score.trace + corner
+        return score and Score(score.value, [box + shift for box in score.boxes])
 
     def warn(self) -> None:
         for item in (item for item, missing in self.missing.items() if missing):

@@ -19,6 +19,8 @@ class Pixels:
 
     cell = 1
     for_part = classmethod(lambda cls, size: cls)
+    linearised = staticmethod(lambda values: (values, lambda gradient: gradient))
+    for_item = classmethod(lambda cls, item: cls)
     encode = decode = cells = staticmethod(lambda values: values)
 
 
@@ -37,6 +39,20 @@ def field(mean=0.5, variance=0.04, shared=0.0):
         return mean + gain(variance) * (centred - level) + gain(variance + shared * x[0, 0].numel()) * level
 
     return denoise
+
+
+@dataclass
+class Field:
+    """Such a denoiser at one sigma."""
+
+    sigma: float
+    denoise: object
+
+    def __call__(self, x):
+        return self.denoise(x, self.sigma)
+
+    def at(self, sigma):
+        return Field(sigma, self.denoise)
 
 
 @dataclass

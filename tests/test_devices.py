@@ -105,7 +105,7 @@ def test_soft_goals(encoders, faults, tmp_path):
             nodes.AnchoredIDGuidance.execute(dino, image, 0.5, mask, **common),
             nodes.StyleGuidance.execute(dino, image, **common),
             nodes.StyleGuidance.execute(judging.clip_vision(tmp_path), image, **common),
-            nodes.ClassifierGuidance.execute(judging.load("classifier"), "sky", "away", **common),
+            nodes.ClassifierGuidance.execute(judging.load("classifier"), "sky", "away", **common | {"iterations": 8}),
             nodes.SegmentationGuidance.execute(
                 judging.load("segmenter"), "sky: red", hole()[..., None] * torch.eye(3)[0], **common
             ),

@@ -11,6 +11,7 @@ import judging
 from editor import Editor, open_editor
 from flowchef.demo import MODEL, VAE
 from flowchef.demo.workflow import node, save_input
+from flowchef.networks.catalogue import CATALOGUE
 from flowchef.nodes import NODES
 from helpers import ROOT, hole
 
@@ -21,7 +22,12 @@ OURS = {kind.__name__ for kind in NODES}
 SMALL = {"width": 64, "height": 64, "megapixels": 0.01, "left": 16, "right": 16, "feathering": 4, "steps": 2}
 SMALL |= {"iterations": 2, "length": 5, "add_frames": 4}
 NAMES = {"classes": "sky", "class_name": "daisy", "file": "clip.mp4"}
-NETWORKS = {"model.safetensors": "dino", "resnet-50": "classifier", "segformer-b0-finetuned-ade-512-512": "segmenter"}
+NETWORKS = {
+    "dinov2-small": "dino",
+    "model.safetensors": "dino",
+    "resnet-50": "classifier",
+    "segformer-b0-finetuned-ade-512-512": "segmenter",
+}
 PASSED_THROUGH = {"FlowChefPaperModel": "model"}
 PASSED_THROUGH |= {"ModelSamplingAuraFlow": "model", "LoraLoaderModelOnly": "model", "FluxKontextImageScale": "image"}
 
@@ -81,7 +87,7 @@ def test_the_templates_use_every_node_and_name_their_models():
     assert {each["type"] for each in used} >= OURS
     for each in (each for each in used if "Loader" in each["type"]):
         files = {value for value in each["widgets_values"] if str(value).endswith((".safetensors", ".onnx"))}
-        assert files <= {model["name"] for model in each["properties"].get("models", [])}
+        assert files <= {model["name"] for model in each["properties"].get("models", [])} | CATALOGUE.keys()
 
 
 @pytest.mark.parametrize("name", TEMPLATES)

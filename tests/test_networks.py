@@ -17,7 +17,7 @@ from torchvision.transforms.v2.functional import normalize
 
 import judging
 import onnx_files
-from flowchef.host.encoders import installed
+from flowchef.host.installed import installed
 from flowchef.networks.dino import IMAGENET
 from flowchef.networks.files import read_network
 from flowchef.networks.onnx_graph import OnnxGraph
@@ -87,7 +87,7 @@ def test_a_name_that_is_not_in_the_folders_says_where_to_get_the_file(extra, nam
     shutil.copy(judging.folder() / "dino" / "model.safetensors", extra.parent / "outside.safetensors")
     name = name.format(extra.parent / "outside.safetensors")
     message = FlowChefEncoderLoader.validate_inputs(name)
-    assert all(part in message for part in (name, str(extra), "opencv_zoo", "dinov2-small"))
+    assert all(part in message for part in (name, str(extra), "switch on download", "dinov2-small"))
     with pytest.raises(ValueError, match="is not in"):
         judging.load(name)
 
@@ -161,7 +161,7 @@ def test_an_unknown_class_gets_the_nearest_names_and_a_wrong_network_the_kind_ne
         classify("classifier", "cat")
     with pytest.raises(ValueError, match=r"nearest are: daisy"):
         classify("classifier", "daisey")
-    with pytest.raises(ValueError, match="dino is DINOv2, but this node needs an image classifier"):
+    with pytest.raises(ValueError, match=r"dino is DINOv2, but this node needs an image classifier.*try: classifier.$"):
         classify("dino", "daisy")
     with pytest.raises(ValueError, match="this node needs DINOv2"):
         StyleGuidance.execute(encoders("segmenter"), demo.image(), vae=demo.rig.vae)

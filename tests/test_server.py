@@ -28,7 +28,7 @@ PUBLIC = {
     "StyleGuidance": (f"vae encoder reference {WISH} guidance", "FLOWCHEF_GUIDANCE"),
     "ClassifierGuidance": (f"vae encoder class_name direction {WISH} guidance", "FLOWCHEF_GUIDANCE"),
     "SegmentationGuidance": (f"vae encoder classes {WISH} label_map guidance", "FLOWCHEF_GUIDANCE"),
-    "FlowChefEncoderLoader": ("name", "FLOWCHEF_ENCODER"),
+    "FlowChefEncoderLoader": ("name download", "FLOWCHEF_ENCODER"),
     "FlowChefFindFaces": ("encoder image", "MASK"),
     "FlowChefPaperModel": ("model kind", "MODEL"),
     "FlowChefReport": ("samples vae guidance", "IMAGE STRING"),

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import judging
-from fields import RUN, Pixels, field
+from fields import RUN, Field, Pixels, field, run
 from flowchef.benchmarks.meters import metered
 from flowchef.cost_functions.losses.function import Function
 from flowchef.cost_functions.losses.label_map import read_legend
@@ -20,12 +20,15 @@ from flowchef.host.codec import VaeCodec
 from flowchef.host.gradients import gradients, linearised, pull_back_in_tiles
 from flowchef.host.patch import steer
 from flowchef.nodes import AnchoredIDGuidance, ClassifierGuidance, FlowChefReport, SegmentationGuidance, StyleGuidance
-from flowchef.steering.goal import Sample
+from flowchef.steering import slopes
+from flowchef.steering.default import DefaultMethod
+from flowchef.steering.goal import Loss, Sample, Score
 from flowchef.steering.published.flowchef import PaperSettings
 from flowchef.steering.published.presets import FLUX, PRESETS
 from flowchef.steering.published.rectifid import RectifID
-from flowchef.steering.soft import SoftGoal
-from flowchef.steering.trajectory import Aim
+from flowchef.steering.soft import RunningLoss, SoftGoal
+from flowchef.steering.step import Step
+from flowchef.steering.trajectory import Aim, Trajectory
 from helpers import empty, hole, paper, psnr, shrunk
 
 KINDS = ["subject", "rigid subject", "style", "style by CLIP", "class", "not the class", "layout"]
@@ -66,6 +69,9 @@ def test_gradients_match_finite_differences(demo, soft, kind, monkeypatch):
     if kind == "face":  # finding the face is not differentiated
         view = scorer._locate(Sample(picture))
         monkeypatch.setattr(type(scorer), "_locate", lambda *_: view)
+    if "subject" in kind:  # nor is matching its parts
+        match, first = type(scorer)._wanted_colours, {}
+        monkeypatch.setattr(type(scorer), "_wanted_colours", lambda *args: first.setdefault(0, match(*args)))
 
     def cost(values):
         return scorer(Sample(values, hole()[None], 0, random.Random(0))).value
@@ -128,6 +134,63 @@ def test_iterations_cost_one_call_each_and_fill_the_progress_bar(demo, soft):
     assert cost["calls"] == 10
     assert [(step, total) for step, _, _, total in seen[:10]] == [(step, 10) for step in range(10)]
     assert all(estimate.shape == latent.shape for _, estimate, _, _ in seen)
+
+
+class Redness(Loss):
+    name, searches, force = "Redness", True, 0
+
+    def __call__(self, sample):
+        return Score(-sample.picture[:, 0].mean())
+
+    describe = None
+
+
+def test_a_search_picks_a_better_noise_for_each_item_within_its_calls_and_its_mask():
+    def sample(iterations, mask=None, noise=None, items=(0, 1)):
+        codec = type("Sized", (Pixels,), {"size": (8, 8)})
+        own = replace(RUN, codec=codec, noise=noise, items=items)
+        method = DefaultMethod([Aim(SoftGoal(Redness(), iterations=iterations, mask=mask), noise)], own)
+        model = Field(1, lambda x, s: calls.append(s) or field(shared=0.02)(x, s))
+        start = method.evaluate(model, noise, 1, None).x
+        return start, run(Trajectory(DefaultMethod([], own), own), field(shared=0.02), start)
+
+    calls, noise = [], torch.randn(2, 3, 8, 8)
+    (_, plain), (start, best) = sample(0, noise=noise), sample(80, noise=noise)
+    assert 50 < len(calls) <= 82 and (best[:, 0].mean((1, 2)) > plain[:, 0].mean((1, 2)).clamp(min=0.62)).all()
+    assert 0.85 < start.std() < 1.15
+    assert torch.equal(sample(80, noise=noise[1:], items=[1])[0], start[1:])
+    masked = sample(80, F.pad(torch.ones(1, 1, 8, 4), (0, 4)), noise)[0]
+    torch.testing.assert_close(masked[..., 4:], noise[..., 4:])
+    assert (masked - noise)[..., :4].abs().mean() > 0.3
+
+
+def test_a_class_spends_its_iterations_and_no_more(demo, soft):
+    with metered() as cost:
+        demo.sample(soft("class", iterations=20), empty(8))
+    assert 22 <= cost["calls"] <= 20 + 4 + 3  # the steps, and their probes
+
+
+def test_a_masked_goal_decodes_only_its_place_and_gets_the_same_gradient(demo, soft, monkeypatch):
+    mask, latent = F.pad(torch.ones(1, 40, 40), (190, 23, 30, 55)), torch.randn(1, 16, 16, 32)
+    codec = VaeCodec(demo.rig.vae, demo.rig.model.model.latent_format, torch.Size((125, 253)))
+    own, found = replace(RUN, codec=codec, gradients=gradients), []
+    goal, latent = soft("style", mask=mask).links[0].goal, latent.to(demo.rig.vae.device)
+    demo.encode(demo.image())  # loads the VAE
+    for worth in (slopes.WORTH, 0):
+        monkeypatch.setattr(slopes, "WORTH", worth)
+        with torch.inference_mode():
+            found.append(slopes.Slopes(own)(Step(0.5, 0.4, latent, codec), [RunningLoss(goal, own, latent.device)]))
+    (step, part), (whole_step, whole) = found
+    assert step.decoded is None and whole_step.decoded is not None and not part[..., :16].any()
+    assert F.cosine_similarity(part.flatten(), whole.flatten(), 0) > 0.98
+
+
+@judging.needs_faces
+def test_a_face_and_a_subject_from_one_reference_share_a_place(demo, soft, encoders):
+    face, twin, rose = (soft(kind).links[0].goal.loss for kind in ("face", "face", "subject"))
+    with torch.inference_mode():
+        same = AnchoredIDGuidance.execute(encoders("dino"), demo.image("face_01"), vae=demo.rig.vae)[0]
+    assert [each.avoids(face) for each in (same.links[0].goal.loss, twin, rose)] == [False, True, True]
 
 
 def test_a_mask_and_a_window_confine_a_goal(demo):

@@ -18,7 +18,8 @@ class Category(Loss):
     classes: list[int]
     away: bool
     name = "Class"
-    composes = True
+    composes = searches = True
+    force = 0.55  # a classifier's gradient soon looks harsh
 
     def _logits(self, sample: Sample) -> Tensor:
         view = View.round(sample.picture, sample.mask).shaken(sample.dice, SHAKE)

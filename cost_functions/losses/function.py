@@ -14,7 +14,7 @@ class Function(Loss):
     name: str
     function: Callable[[Tensor], Tensor]
     """Of an IMAGE with one item."""
-    on_cpu = False
+    sees_all, on_cpu = True, False
 
     def __call__(self, sample: Sample) -> Score:
         return Score(self.function(sample.picture.movedim(1, -1)).sum())

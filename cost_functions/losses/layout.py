@@ -23,7 +23,7 @@ class Layout(Loss):
     shapes: Tensor
     """(batch, names, height, width), 1 where each name belongs. What is left over must be none of them."""
     name = "Layout"
-    composes = True
+    composes = sees_all = True
 
     def cropped(self, crop: Callable[[Tensor], Tensor]) -> "Layout":
         return replace(self, shapes=crop(self.shapes))

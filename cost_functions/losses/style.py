@@ -32,7 +32,7 @@ class Style(Loss):
     network: Textures
     gram: Tensor
     name = "Style"
-    first_sigma = 0.9
+    first_sigma, force = 0.87, 0.45  # earlier or harder, the style replaces the content
 
     @classmethod
     def of(cls, network: Textures, references: Tensor) -> "Style":

@@ -13,11 +13,18 @@ from ..resample import resize
 from .views import View
 
 SHAKE = 0.05
+COLOURS = 10  # the weight of the parts' colours, to which DINOv2 is nearly blind
 THUMBNAIL = 32  # the pixel term compares at this size, which forgives small shifts
 
 
 def _tokens(network: Dino, view: View, picture: Tensor) -> Tensor:
     return F.normalize(network(view.crop(picture, network.side(view.pixels)))[0], dim=-1)
+
+
+def _colours(network: Dino, view: View, picture: Tensor) -> Tensor:
+    """Of each patch's quarters."""
+    quarters = F.avg_pool2d(view.crop(picture, network.side(view.pixels)), PATCH // 2)
+    return F.pixel_unshuffle(quarters, 2)[0].flatten(1).T
 
 
 def _as_plane(values: Tensor) -> Tensor:
@@ -51,15 +58,18 @@ class Subject(Loss):
     """The mean class token."""
     parts: Tensor
     """The tokens of the subject's patches."""
+    colours: Tensor
+    """And their colours."""
     thumbnail: Tensor
     rigid: float
+    origin: str = ""
     name = "Subject"
     composes = True
     rank = 1
 
     @classmethod
     def of(cls, network: Dino, references: Tensor, masks: Tensor | None, rigid: float) -> "Subject":
-        summaries, parts, thumbnails = [], [], []
+        summaries, parts, colours, thumbnails = [], [], [], []
         for place, picture in enumerate(references.split(1)):
             if masks is not None and masks[place % len(masks)].any():
                 shape = masks[place % len(masks), None]
@@ -71,11 +81,13 @@ class Subject(Loss):
             inside = view.crop(shape, network.side(view.pixels) // PATCH).flatten()
             summaries.append(tokens[0])
             parts.append(tokens[1:][inside >= inside.max() / 2])
+            colours.append(_colours(network, view, picture)[inside >= inside.max() / 2])
             thumbnails.append(view.crop(picture, THUMBNAIL))
         return cls(
             network,
             F.normalize(torch.stack(summaries).mean(0), dim=0),
             torch.cat(parts),
+            torch.cat(colours),
             thumbnails[0],
             rigid,
         )
@@ -83,12 +95,23 @@ class Subject(Loss):
     def __call__(self, sample: Sample) -> Score:
         picture, box = self._locate(sample)
         view = View.of(*box.tolist())
-        tokens = _tokens(self.network, view.shaken(sample.dice, SHAKE, mirror=False), picture)
+        tokens = _tokens(self.network, shaken := view.shaken(sample.dice, SHAKE, mirror=False), picture)
         loss = 1 - tokens[0] @ self.summary
-        if sample.dice:  # each part of the subject should appear somewhere, in any pose
-            loss = loss + 1 - (self.parts @ tokens[1:].T).amax(1).mean()
+        if sample.dice:
+            loss = loss + self._parts_loss(tokens[1:], _colours(self.network, shaken, picture))
         loss = loss + 4 * self.rigid * F.l1_loss(view.crop(picture, THUMBNAIL), self.thumbnail)
         return Score(loss, [box])
+
+    def _parts_loss(self, patches: Tensor, colours: Tensor) -> Tensor:
+        """Each part of the subject should appear somewhere, in any pose, and what looks like a part have its colour."""
+        matches = self.parts @ patches.T
+        weight, wanted = self._wanted_colours(matches.detach())
+        return 1 - matches.amax(1).mean() + COLOURS * (weight * (colours - wanted).square().mean(1)).mean()
+
+    def _wanted_colours(self, matches: Tensor) -> tuple[Tensor, Tensor]:
+        """For each patch: how much it looks like a part, and that part's colours."""
+        likeness, nearest = matches.max(0)
+        return (likeness - likeness.min()) / (likeness.max() - likeness.min() + 1e-6), self.colours[nearest]
 
     def describe(self, sample: Sample) -> str:
         picture, box = self._locate(sample)

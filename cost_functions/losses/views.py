@@ -1,6 +1,7 @@
 """Differentiable crops. A network that sees a slightly different crop each time cannot be fooled by fine patterns."""
 
 import cmath
+import math
 import random
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..resample import shrink_to
+
+CORNERS = torch.tensor([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j])
 
 
 class View(NamedTuple):
@@ -22,6 +25,12 @@ class View(NamedTuple):
     @classmethod
     def of(cls, left: float, top: float, right: float, bottom: float) -> "View":
         return cls(complex(left + right, top + bottom) / 2, complex(right - left) / 2, 1j * (bottom - top) / 2)
+
+    @classmethod
+    def within(cls, corners: Tensor) -> "View":
+        """The inverse of `at(CORNERS)`."""
+        corner, right, _, below = corners.tolist()
+        return cls((right + below) / 2, (right - corner) / 2, (below - corner) / 2)
 
     @classmethod
     def round(cls, picture: Tensor, mask: Tensor | None = None) -> "View":
@@ -47,13 +56,34 @@ class View(NamedTuple):
     def mirrored(self) -> "View":
         return self._replace(across=-self.across)
 
-    def crop(self, picture: Tensor, side: int) -> Tensor:
-        """Of a picture on the CPU."""
-        height, width = picture.shape[-2:]
+    def turned(self, degrees: float) -> "View":
+        turn = cmath.rect(1, math.radians(degrees))
+        return View(self.centre, turn * self.across, turn * self.down)
+
+    def widened(self, times: float) -> "View":
+        return View(self.centre, times * self.across, times * self.down)
+
+    def at(self, points: Tensor) -> Tensor:
+        """Points of the view, from -1 - i to 1 + i, in the picture."""
+        return self.centre + points.real * self.across + points.imag * self.down
+
+    def crop(self, picture: Tensor, side: int, ground: float | None = None) -> Tensor:
+        """Of a picture on the CPU. Beyond its edge is that shade, or else its reflection."""
+        reach = 1.1 * (abs(self.across) + abs(self.down)) + 2
+        top, left = (
+            int(min(max(0, middle - reach), length - 1))
+            for middle, length in zip((self.centre.imag, self.centre.real), picture.shape[-2:], strict=True)
+        )
+        part = picture[
+            ..., top : max(top, int(self.centre.imag + reach)) + 1, left : max(left, int(self.centre.real + reach)) + 1
+        ]
+        (height, width), centre = part.shape[-2:], self.centre - complex(left, top)
         rows = [
-            [2 * self.across.real / width, 2 * self.down.real / width, 2 * self.centre.real / width - 1],
-            [2 * self.across.imag / height, 2 * self.down.imag / height, 2 * self.centre.imag / height - 1],
+            [2 * self.across.real / width, 2 * self.down.real / width, 2 * centre.real / width - 1],
+            [2 * self.across.imag / height, 2 * self.down.imag / height, 2 * centre.imag / height - 1],
         ]
         grid = F.affine_grid(torch.tensor([rows]), [1, 1, side, side], align_corners=False)
-        small = shrink_to(picture, max(height, width) * 1.4 * side / self.pixels)  # or the samples would alias
-        return F.grid_sample(small, grid, padding_mode="reflection", align_corners=False)
+        small = shrink_to(part, max(height, width) * 1.4 * side / self.pixels)  # or the samples would alias
+        if ground is None:
+            return F.grid_sample(small, grid, padding_mode="reflection", align_corners=False)
+        return F.grid_sample(small - ground, grid, align_corners=False) + ground
