@@ -40,8 +40,7 @@ class DefaultMethod:
             if not support.any():  # there is nothing to judge yet, so the calls are kept for later
                 break
             self.recurred += 1
-            eta = 0 if self.search.count else self.run.settings.recurrence_eta  # a noise that was chosen is kept
-            move = Move(shift, (1 - (eta * support) ** 2).sqrt())
+            move = Move(shift, (1 - (self.run.settings.recurrence_eta * support) ** 2).sqrt())
             fresh = self.run.fresh_noise(x, sigma, 1000 + self.recurred)
             x = move.to(sigma, step.denoised, noise_in(x, step.denoised, sigma), fresh)
             step = self._ask(denoiser, x, sigma, (step, move))

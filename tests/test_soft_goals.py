@@ -149,6 +149,7 @@ def test_a_search_picks_a_better_noise_for_each_item_within_its_calls_and_its_ma
     def sample(iterations, mask=None, noise=None, items=(0, 1)):
         codec = type("Sized", (Pixels,), {"size": (8, 8)})
         own = replace(RUN, codec=codec, noise=noise, items=items)
+        own = replace(own, settings=replace(own.settings, search=1))
         method = DefaultMethod([Aim(SoftGoal(Redness(), iterations=iterations, mask=mask), noise)], own)
         model = Field(1, lambda x, s: calls.append(s) or field(shared=0.02)(x, s))
         start = method.evaluate(model, noise, 1, None).x
