@@ -25,7 +25,7 @@ class DriftingEdit:
     offset: Tensor
 
     @classmethod
-    def draw(cls, seed: int, height: int, width: int) -> "DriftingEdit":
+    def draw(cls, seed: int, height: int, width: int) -> DriftingEdit:
         """A disc is repainted. The picture moves by up to 3%, zooms by up to 4%, and is tinted by up to 6%."""
         dice = random.Random(seed)
 

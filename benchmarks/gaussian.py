@@ -36,7 +36,7 @@ class Pixels:
 
     cell = 1
 
-    def for_part(self, size: torch.Size) -> "Pixels":
+    def for_part(self, size: torch.Size) -> Pixels:
         return self
 
     def encode(self, picture: Tensor) -> Tensor:

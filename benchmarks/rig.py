@@ -114,7 +114,7 @@ def to_pixels(photo: Image.Image, size: int) -> Tensor:
     return pil_to_tensor(square)[None] / 255
 
 
-def spread(pictures: Sequence[Item], count: int) -> list[Item]:
+def spread[Item](pictures: Sequence[Item], count: int) -> list[Item]:
     """`count` pictures from all over the list."""
     count = min(count, len(pictures))
     return [pictures[(2 * place + 1) * len(pictures) // (2 * count)] for place in range(count)]

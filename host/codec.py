@@ -99,16 +99,16 @@ class VaeCodec:
         """The bytes that one pass needs."""
         return self._bytes_per_cell * min(self.tile**2, self.size.numel() / self.cell**2)
 
-    def for_part(self, size: torch.Size) -> "VaeCodec":
+    def for_part(self, size: torch.Size) -> VaeCodec:
         return VaeCodec(self.vae, self.format, size, self.cell, timing=self.timing)
 
-    def for_item(self, item: int) -> "VaeCodec":
+    def for_item(self, item: int) -> VaeCodec:
         return self
 
     def segments(self) -> list[Segment]:
         return self.timing.segments()
 
-    def for_segment(self, segment: Segment) -> "VaeCodec":
+    def for_segment(self, segment: Segment) -> VaeCodec:
         return VaeCodec(self.vae, self.format, self.size, self.cell, timing=self.timing.of(segment))
 
     def from_samples(self, samples: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ OPTIONAL = {"comfy.model_management": "in_training", "comfy.model_sampling": "IM
 def _exists(name: str) -> bool:
     try:
         pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return False
     return True
 

@@ -48,7 +48,7 @@ class HostDenoiser:
         state = unfold(self.gain * x, self.shape[2:-2])
         return fold(self.predict(state, self.sigma.repeat(len(state) // self.shape[0])))
 
-    def at(self, sigma: float) -> "HostDenoiser":
+    def at(self, sigma: float) -> HostDenoiser:
         gain = Parametrisation.of(self.guider.model_patcher).gain(sigma)
         return replace(self, sigma=torch.full_like(self.sigma, gain * sigma), gain=gain)
 

@@ -23,7 +23,7 @@ class Encoder:
     network: Any
 
     @classmethod
-    def load(cls, name: str) -> "Encoder":
+    def load(cls, name: str) -> Encoder:
         return cls(name, hosted(read_network(locate(name), detector())))
 
     def as_kind(self, *kinds: type) -> Any:

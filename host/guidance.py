@@ -33,7 +33,7 @@ class Canvas:
     """In which the model and the VAE take it."""
 
     @classmethod
-    def of(cls, vae: VAE, picture: Tensor, timing: Timing, start: Tensor | None, tiles: Tiles | None) -> "Canvas":
+    def of(cls, vae: VAE, picture: Tensor, timing: Timing, start: Tensor | None, tiles: Tiles | None) -> Canvas:
         def encode(values: Tensor) -> Tensor:
             if tiles:
                 parts = (encode_stills(vae, values[(..., *box)]) for box in tiles.boxes())
@@ -50,7 +50,7 @@ class Canvas:
     def latent(self) -> Tensor:
         return self.samples if self.start is None else self.start
 
-    def select(self, items: Sequence[int]) -> "Canvas":
+    def select(self, items: Sequence[int]) -> Canvas:
         picture, samples = selected(self.picture, items), selected(self.samples, items)
         return replace(self, picture=picture, samples=samples, start=selected(self.start, items))
 
@@ -80,7 +80,7 @@ class Link:
     """What puts the canvas back, if that is not the user's whole picture."""
 
     @classmethod
-    def of(cls, brief: Brief, vae: VAE) -> "Link":
+    def of(cls, brief: Brief, vae: VAE) -> Link:
         unit = max(16, 2 * vae.spacial_compression_encode())  # models take cells in pairs
         working, stitch = framed(brief, unit)
         check_size(max(working.count, working.timing.frames), *working.size, WORKED)
@@ -104,7 +104,7 @@ class Link:
         operator = self.brief and self.brief.hints.operator
         return self.goal.known is not None, *((-operator.resolution, not operator.greyscale) if operator else ())
 
-    def select(self, items: Sequence[int]) -> "Link":
+    def select(self, items: Sequence[int]) -> Link:
         canvas, stitch = self.canvas and self.canvas.select(items), self.stitch and self.stitch.select(items)
         transparency = selected(self.transparency, stitch.items if stitch else items)
         goal = self.goal.select(items)

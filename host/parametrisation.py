@@ -17,7 +17,7 @@ class Parametrisation:
     is_flow: bool = True
 
     @classmethod
-    def of(cls, model: ModelPatcher) -> "Parametrisation":
+    def of(cls, model: ModelPatcher) -> Parametrisation:
         sampling = model.get_model_object("model_sampling")
         if isinstance(
             sampling, (comfy.model_sampling.IMG_TO_IMG, getattr(comfy.model_sampling, "IMG_TO_IMG_FLOW", ()))

@@ -24,7 +24,7 @@ class _SharedNorms(TorchFunctionMode):
         self.sums: list[dict[int, Tensor]] = []
         """For each layer and tile, its latest weighted sums of 1, x and x²."""
 
-    def at(self, tile: int, weight: Tensor) -> "_SharedNorms":
+    def at(self, tile: int, weight: Tensor) -> _SharedNorms:
         self.tile, self.weight, self.layer = tile, weight, 0
         return self
 

@@ -34,7 +34,7 @@ class Views:
     controls: dict[tuple[int, int, View], Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, guidance: Guidance, cell: int) -> "Views | None":
+    def of(cls, guidance: Guidance, cell: int) -> Views | None:
         stitch, tiles = guidance.stitch, guidance.tiles
         if stitch and stitch.sources is not None:
             count = len(stitch.crops) if stitch.brief.timing.frames == 1 else 1

@@ -97,11 +97,11 @@ class Loss(ABC):
     def describe(self, sample: Sample) -> str:
         """How well the picture does, in a user's terms."""
 
-    def avoids(self, other: "Loss") -> bool:
+    def avoids(self, other: Loss) -> bool:
         """Whether it keeps out of the other's place. A face and a subject from one reference are one character."""
         return not self.origin or self.origin != other.origin or self.name == other.name
 
-    def cropped(self, crop: Callable[[Tensor], Tensor]) -> "Loss":
+    def cropped(self, crop: Callable[[Tensor], Tensor]) -> Loss:
         """As `SoftGoal.cropped`, for a loss that has planes of its own."""
         return self
 
@@ -120,7 +120,7 @@ class Verdict(NamedTuple):
 Batch = TypeVar("Batch", bound=Tensor | None)
 
 
-def selected(values: Batch, items: Sequence[int]) -> Batch:
+def selected[Batch: Tensor | None](values: Batch, items: Sequence[int]) -> Batch:
     """Of a batch that may be one to be broadcast."""
     return values if values is None or len(values) == 1 else cast(Batch, values[list(items)])
 
@@ -141,7 +141,7 @@ class Goal(ABC):
     def start(self, run: Run, latent: Tensor) -> Constraint:
         """`latent` is on the run's device. It is the goal's own picture if it fixes the size, else the sampler's."""
 
-    def select(self, items: Sequence[int]) -> "Goal":
+    def select(self, items: Sequence[int]) -> Goal:
         """For those of its batch alone."""
         return self
 

@@ -27,7 +27,7 @@ class Denoiser(Protocol):
         """For each x under its prompt, in one batch where that is possible. The prompt None is the sampler's own."""
         ...
 
-    def at(self, sigma: float) -> "Denoiser": ...
+    def at(self, sigma: float) -> Denoiser: ...
 
 
 class Codec(Protocol):
@@ -37,17 +37,17 @@ class Codec(Protocol):
     """Pixels along one side of a latent cell."""
     size: Size
 
-    def for_part(self, size: Size) -> "Codec":
+    def for_part(self, size: Size) -> Codec:
         """A codec for a part of the picture that begins on a cell."""
         ...
 
-    def for_item(self, item: int) -> "Codec":
+    def for_item(self, item: int) -> Codec:
         """For that picture of the batch alone."""
         ...
 
     def segments(self) -> Sequence[Segment]: ...
 
-    def for_segment(self, segment: Segment) -> "Codec": ...
+    def for_segment(self, segment: Segment) -> Codec: ...
 
     def encode(self, picture: Tensor) -> Tensor: ...
 

@@ -33,11 +33,11 @@ class SoftGoal:
     def name(self) -> str:
         return self.loss.name
 
-    def select(self, items: Sequence[int]) -> "SoftGoal":
+    def select(self, items: Sequence[int]) -> SoftGoal:
         own = [self.items[item] for item in items] if self.items else items
         return replace(self, mask=selected(self.mask, items), items=own)
 
-    def cropped(self, crop: Callable[[Tensor], Tensor]) -> "SoftGoal":
+    def cropped(self, crop: Callable[[Tensor], Tensor]) -> SoftGoal:
         """`crop` gives what each item shows of planes that cover the whole picture."""
         return replace(self, loss=self.loss.cropped(crop), mask=None if self.mask is None else crop(self.mask))
 

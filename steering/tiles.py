@@ -20,7 +20,7 @@ class Tiles(NamedTuple):
     columns: Sequence[slice]
 
     @classmethod
-    def of(cls, size: Sequence[int], area: float, unit: int) -> "Tiles":
+    def of(cls, size: Sequence[int], area: float, unit: int) -> Tiles:
         """Each has about that area, and begins on a multiple of `unit`."""
         side = max(math.sqrt(area), area / min(size))
         return cls(*(_spans(length, max(3, round(side / unit)), unit) for length in size))

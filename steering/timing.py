@@ -38,7 +38,7 @@ class Timing(NamedTuple):
             return planes
         return torch.cat([planes[:1], self.padded(planes)[1:].unflatten(0, (-1, self.stride)).mean(1)])
 
-    def of(self, segment: Segment) -> "Timing":
+    def of(self, segment: Segment) -> Timing:
         return Timing(segment.frames.stop - segment.frames.start, self.stride)
 
     def segments(self) -> list[Segment]:

@@ -44,12 +44,12 @@ class Edit(Goal):
     def start(self, run: Run, latent: Tensor) -> Constraint:
         return TwinDenoiser(self, run, latent)
 
-    def select(self, items: Sequence[int]) -> "Edit":
+    def select(self, items: Sequence[int]) -> Edit:
         regions = tuple(replace(region, mask=selected(region.mask, items)) for region in self.regions)
         rest = self.rest and self.rest.select(items)
         return replace(self, picture=selected(self.picture, items), regions=regions, rest=rest)
 
-    def with_found(self, mask: Tensor) -> "Edit":
+    def with_found(self, mask: Tensor) -> Edit:
         """With that mask for the regions that were given none."""
         return replace(self, regions=tuple(replace(r, mask=mask) if r.mask is None else r for r in self.regions))
 

@@ -58,7 +58,7 @@ class Stitch:
             for crop in self.crops
         ]
 
-    def select(self, items: Sequence[int]) -> "Stitch":
+    def select(self, items: Sequence[int]) -> Stitch:
         crops = [self.crops[item] for item in items]
         return replace(
             self, crops=crops, sources=selected(self.sources, items), items=sorted({crop.item for crop in crops})

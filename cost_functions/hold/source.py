@@ -50,7 +50,7 @@ class SourceHold(Goal):
         self._frame(run.codec.size)  # refuses a wrong shape before the steps
         return SourceHoldConstraint(self)
 
-    def select(self, items: Sequence[int]) -> "SourceHold":
+    def select(self, items: Sequence[int]) -> SourceHold:
         return replace(self, source=selected(self.source, items), mask=selected(self.mask, items))
 
     def finish(self, picture: Tensor) -> Tensor:

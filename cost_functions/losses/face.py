@@ -27,7 +27,7 @@ class Face(Loss):
     first_sigma, force = 0.9, 1.2
 
     @classmethod
-    def of(cls, network: FaceRecogniser, references: Tensor, masks: Tensor | None) -> "Face":
+    def of(cls, network: FaceRecogniser, references: Tensor, masks: Tensor | None) -> Face:
         """Averages the largest face of each reference, and its mirror image."""
         seen = []
         for place, reference in enumerate(references.split(1)):

@@ -25,7 +25,7 @@ class Layout(Loss):
     name = "Layout"
     composes = sees_all = True
 
-    def cropped(self, crop: Callable[[Tensor], Tensor]) -> "Layout":
+    def cropped(self, crop: Callable[[Tensor], Tensor]) -> Layout:
         return replace(self, shapes=crop(self.shapes))
 
     def _compare(self, sample: Sample, view: View) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,7 @@ class Style(Loss):
     first_sigma, force = 0.87, 0.45  # earlier or harder, the style replaces the content
 
     @classmethod
-    def of(cls, network: Textures, references: Tensor) -> "Style":
+    def of(cls, network: Textures, references: Tensor) -> Style:
         grams = [_gram(network, View.round(each), each, None) for each in references.split(1)]
         return cls(network, torch.stack(grams).mean(0))
 

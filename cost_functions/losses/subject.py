@@ -68,7 +68,7 @@ class Subject(Loss):
     rank = 1
 
     @classmethod
-    def of(cls, network: Dino, references: Tensor, masks: Tensor | None, rigid: float) -> "Subject":
+    def of(cls, network: Dino, references: Tensor, masks: Tensor | None, rigid: float) -> Subject:
         summaries, parts, colours, thumbnails = [], [], [], []
         for place, picture in enumerate(references.split(1)):
             if masks is not None and masks[place % len(masks)].any():

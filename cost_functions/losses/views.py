@@ -23,17 +23,17 @@ class View(NamedTuple):
     down: complex
 
     @classmethod
-    def of(cls, left: float, top: float, right: float, bottom: float) -> "View":
+    def of(cls, left: float, top: float, right: float, bottom: float) -> View:
         return cls(complex(left + right, top + bottom) / 2, complex(right - left) / 2, 1j * (bottom - top) / 2)
 
     @classmethod
-    def within(cls, corners: Tensor) -> "View":
+    def within(cls, corners: Tensor) -> View:
         """The inverse of `at(CORNERS)`."""
         corner, right, _, below = corners.tolist()
         return cls((right + below) / 2, (right - corner) / 2, (below - corner) / 2)
 
     @classmethod
-    def round(cls, picture: Tensor, mask: Tensor | None = None) -> "View":
+    def round(cls, picture: Tensor, mask: Tensor | None = None) -> View:
         """The mask's bounding box, or the whole picture."""
         if mask is None or not mask.any():
             return cls.of(0, 0, picture.shape[-1], picture.shape[-2])
@@ -44,7 +44,7 @@ class View(NamedTuple):
     def pixels(self) -> float:
         return 2 * max(abs(self.across), abs(self.down))
 
-    def shaken(self, dice: random.Random | None, amount: float, mirror: bool = True) -> "View":
+    def shaken(self, dice: random.Random | None, amount: float, mirror: bool = True) -> View:
         if dice is None:
             return self
         shift, turn = (amount * complex(dice.gauss(0, 0.7), dice.gauss(0, 0.7)) for _ in range(2))
@@ -53,14 +53,14 @@ class View(NamedTuple):
             self.centre + shift.real * self.across + shift.imag * self.down, sign * turn * self.across, turn * self.down
         )
 
-    def mirrored(self) -> "View":
+    def mirrored(self) -> View:
         return self._replace(across=-self.across)
 
-    def turned(self, degrees: float) -> "View":
+    def turned(self, degrees: float) -> View:
         turn = cmath.rect(1, math.radians(degrees))
         return View(self.centre, turn * self.across, turn * self.down)
 
-    def widened(self, times: float) -> "View":
+    def widened(self, times: float) -> View:
         return View(self.centre, times * self.across, times * self.down)
 
     def at(self, points: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class Blur(NamedTuple):
         """Whether it turns some frequencies upside down. A wrong blur of that kind does most harm."""
         return bool(self.radius or self.across or self.down)
 
-    def times(self, factor: float) -> "Blur":
+    def times(self, factor: float) -> Blur:
         return Blur(*(factor * part for part in self))
 
     def transfer(self, down: Tensor, across: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ class Focus:
                 self.is_shapeless = True
 
     @classmethod
-    def of(cls, picture: Tensor, known: Tensor, noise: Noise) -> "Focus | None":
+    def of(cls, picture: Tensor, known: Tensor, noise: Noise) -> Focus | None:
         """At the size at which the blur shows best. None if the picture is too small."""
         if min(picture.shape[-2:]) < SMALLEST:
             return None

@@ -28,14 +28,14 @@ class Inpainting(Goal):
     name, is_exact = "Inpaint", True
 
     @classmethod
-    def of(cls, observation: Observation, picture: Tensor, given: Tensor) -> "Inpainting":
+    def of(cls, observation: Observation, picture: Tensor, given: Tensor) -> Inpainting:
         return cls(observation, picture, given, [bounds(each < 1) for each in observation.known])
 
-    def select(self, items: Sequence[int]) -> "Inpainting":
+    def select(self, items: Sequence[int]) -> Inpainting:
         parts = self.observation.select(items), selected(self.picture, items), selected(self.given, items)
         return replace(self.of(*parts), note=self.note)
 
-    def part(self, frames: slice) -> "Inpainting":
+    def part(self, frames: slice) -> Inpainting:
         """With one hole for all of them. Where nothing is known, there is no rim to follow."""
         seen = self.observation.part(frames)
         return Inpainting(seen, self.picture[frames], self.given[frames], [bounds((seen.known < 1) & seen.known.any())])
@@ -48,7 +48,7 @@ class Inpainting(Goal):
     def known(self) -> Tensor:
         return self.given
 
-    def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> "InpaintingConstraint":
+    def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> InpaintingConstraint:
         return InpaintingConstraint(self, run, latent, memory or Memory())
 
     def finish(self, picture: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Grid(NamedTuple):
     period: float
     first: float
 
-    def nudged(self, share: float, length: int) -> list["Grid"]:
+    def nudged(self, share: float, length: int) -> list[Grid]:
         """Shifted by that share of a block, or stretched by it at either end."""
         grids, stretch = [], share * self.period / length
         for sign in (1, -1):

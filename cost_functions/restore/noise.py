@@ -30,7 +30,7 @@ class Noise:
     """What the very flattest patches hold. Up to this, grain cannot be told from texture."""
 
     @classmethod
-    def white(cls, level: float, planes: int) -> "Noise":
+    def white(cls, level: float, planes: int) -> Noise:
         return cls(torch.full((planes, len(RADII)), level**2), torch.zeros(planes, len(RADII)))
 
     @property
@@ -59,7 +59,7 @@ class Noise:
         in_file = RADII * (self.jpeg.zoom if self.jpeg else 1)
         return interpolated((0.5 + (4 * in_file) ** 2) * self.compression, RADII, radius)
 
-    def scaled(self, level: float) -> "Noise":
+    def scaled(self, level: float) -> Noise:
         factor = (level / self.level) ** 2
         return replace(self, grain=(factor * self.grain).clamp(min=LEAST**2), compression=factor * self.compression)
 

@@ -26,14 +26,14 @@ class Observation:
     masked: bool
     """Whether any of `known` is under 1. Kept here so that no run has to ask the device."""
 
-    def to(self, device: torch.device) -> "Observation":
+    def to(self, device: torch.device) -> Observation:
         operators = [operator.to(device) for operator in self.operators]
         return Observation(operators, self.values.to(device), self.known.to(device), self.masked)
 
-    def part(self, items: slice) -> "Observation":
+    def part(self, items: slice) -> Observation:
         return Observation(self.operators[items], self.values[items], self.known[items], self.masked)
 
-    def select(self, items: Sequence[int]) -> "Observation":
+    def select(self, items: Sequence[int]) -> Observation:
         operators = [self.operators[item] for item in items]
         return Observation(operators, selected(self.values, items), selected(self.known, items), self.masked)
 

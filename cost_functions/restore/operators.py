@@ -61,7 +61,7 @@ class Operator:
             variance += float(line @ (place - line @ place.float()) ** 2) / 2
         return math.sqrt(self.scale**2 + 4 * max(0, variance))
 
-    def to(self, device: torch.device) -> "Operator":
+    def to(self, device: torch.device) -> Operator:
         return self if self.kernel is None else replace(self, kernel=self.kernel.to(device))
 
     def __call__(self, picture: Tensor) -> Tensor:

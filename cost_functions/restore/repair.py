@@ -39,7 +39,7 @@ class Repair:
         """1 where both stay."""
         return None if self.kept is None or self.kept_colour is None else self.kept.minimum(self.kept_colour)
 
-    def within(self, box: Box) -> "Repair":
+    def within(self, box: Box) -> Repair:
         names = "sharp", "painted", "kept", "kept_colour", "spare"
         parts = {name: planes[(..., *box)] for name in names if (planes := getattr(self, name)) is not None}
         return replace(self, is_part=True, **parts)
@@ -55,7 +55,7 @@ class Repair:
         dabs: tuple[Tensor, Tensor] | None,
         device: torch.device,
         where_colour: Tensor | None = None,
-    ) -> tuple["Repair", Tensor]:
+    ) -> tuple[Repair, Tensor]:
         """With its guess. `observed` is the picture with its holes filled, and grey if its colour is to be invented.
         `dabs` are the painted objects and their chroma."""
         operator, noise = diagnosis.operator, diagnosis.noise

@@ -47,17 +47,17 @@ class Restoration(Goal):
         given = self.observation.known if self.given is None else self.given
         return F.interpolate(given, scale_factor=self.observation.operators[0].scale)
 
-    def select(self, items: Sequence[int]) -> "Restoration":
+    def select(self, items: Sequence[int]) -> Restoration:
         repairs = [self.repairs[item] for item in items]
         return Restoration(
             self.observation.select(items), repairs, self.guess[list(items)], selected(self.given, items)
         )
 
-    def part(self, frames: slice) -> "Restoration":
+    def part(self, frames: slice) -> Restoration:
         given = None if self.given is None else self.given[frames]
         return Restoration(self.observation.part(frames), self.repairs[frames], self.guess[frames], given)
 
-    def within(self, box: Box) -> "Restoration":
+    def within(self, box: Box) -> Restoration:
         """The box must begin on a pixel of the input."""
         seen, scale = self.observation, self.observation.operators[0].scale
         down, across = (slice(span.start // scale, span.stop // scale) for span in box)
@@ -66,7 +66,7 @@ class Restoration(Goal):
         repairs = [repair.within(box) for repair in self.repairs]
         return Restoration(seen, repairs, self.guess[(..., *box)], None if given is None else given[small])
 
-    def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> "RestorationConstraint":
+    def start(self, run: Run, latent: Tensor, memory: Memory | None = None) -> RestorationConstraint:
         return RestorationConstraint(self, run, latent, memory or Memory())
 
     def projectors(self, device: torch.device) -> list[Projector]:

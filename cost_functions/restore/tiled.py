@@ -27,7 +27,7 @@ class Tiled(Goal):
     def free(self, finished: Tensor) -> Tensor | None:
         return self.whole.free(finished)
 
-    def select(self, items: Sequence[int]) -> "Tiled":
+    def select(self, items: Sequence[int]) -> Tiled:
         return replace(self, whole=self.whole.select(items))
 
     def start(self, run: Run, latent: Tensor) -> Constraint:

@@ -40,7 +40,7 @@ class Powers(NamedTuple):
     what may be noise. The inverse neither magnifies nor removes it."""
 
     @classmethod
-    def of(cls, operator: Operator, observed: Tensor, known: Tensor, noise: Noise, doubt: float) -> "Powers":
+    def of(cls, operator: Operator, observed: Tensor, known: Tensor, noise: Noise, doubt: float) -> Powers:
         """From one observed picture."""
         side = fft_size(round(max(64, 12 * operator.resolution / operator.scale))) // 2 * 2
         radius = torch.hypot(*frequencies((side, side)))
@@ -62,7 +62,7 @@ class Powers(NamedTuple):
         faded = 1 - transfer(operator.kernel, side, operator.scale).abs()
         return cls(contrast, variance + unsure * faded**2, excess if excess.any() else None)
 
-    def to(self, device: torch.device) -> "Powers":
+    def to(self, device: torch.device) -> Powers:
         return Powers(
             self.contrast.to(device), self.noise.to(device), None if self.excess is None else self.excess.to(device)
         )

@@ -15,7 +15,7 @@ class Recipe:
     """The latent elements and steps that a published recipe holds for."""
     inner_steps: int = 1
 
-    def carried_to(self, elements: int, steps: int) -> "Recipe":
+    def carried_to(self, elements: int, steps: int) -> Recipe:
         """The recipe that moves each element as far over a whole run of another size and length."""
         if self.tuned_for is None:
             return self
