@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import comfy.sd
 import comfy.utils
@@ -17,8 +17,6 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 
 from .. import demo
 from ..scripts.bootstrap import load_pack
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,11 @@ def _damage(a: Brief, b: Brief, refuse: Callable[[str], NoReturn]) -> tuple[Hint
     stating = [each for each in (a, b) if not each.hints.is_empty]
     repairing = [each for each in stating if each.hints.repairs]
     said = [_stated(each) for each in stating]
-    if repairing[1:] and not _same(a.where, b.where) and not all(map(_same, said[0].values(), said[1].values())):
+    if (
+        repairing[1:]
+        and not _same(a.where, b.where)
+        and not all(map(_same, said[0].values(), said[1].values(), strict=True))
+    ):
         refuse(f"they undo different damage in different places of the image. {APART}")
 
     def agreed(name: str) -> Any:

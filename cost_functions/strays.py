@@ -13,7 +13,7 @@ PLAIN = 0.12  # a difference in colour that anyone sees
 def without_strays(pictures: Tensor, known: Tensor) -> Tensor:
     """`known`, less the pixels on its rim that are further from what lies behind them than the next ring is."""
     pictures, known = torch.broadcast_tensors(pictures, known)
-    return torch.cat([*map(_of_one, pictures.split(1), known[:, :1].split(1))])
+    return torch.cat([*map(_of_one, pictures.split(1), known[:, :1].split(1), strict=True)])
 
 
 def _of_one(picture: Tensor, known: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ class Views:
             return self.tiles.blended((answers(place, x, sigma, box) for box in self.tiles.boxes(self.cell)), self.cell)
 
         count = len(self.crops)
-        return list(torch.cat([*map(item, range(count), x.chunk(count), sigma.chunk(count))], 1))
+        return list(torch.cat([*map(item, range(count), x.chunk(count), sigma.chunk(count), strict=True)], 1))
 
     def prepare(self, executor: WrapperExecutor, model: Any, shape: Sequence[int], *args: Any, **kwargs: Any) -> Any:
         """A wrapper of `prepare_sampling`: the host is to set memory aside for one view."""

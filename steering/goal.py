@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 from torch import Tensor
 
@@ -115,9 +115,6 @@ class Verdict(NamedTuple):
     misses: Tensor
     """0 to 1 for each pixel."""
     boxes: Sequence[Tensor] = ()
-
-
-Batch = TypeVar("Batch", bound=Tensor | None)
 
 
 def selected[Batch: Tensor | None](values: Batch, items: Sequence[int]) -> Batch:

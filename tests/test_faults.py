@@ -35,7 +35,7 @@ def test_a_fault_at_any_step_leaves_the_host_as_it_was(host, demo, fault, messag
         failing = N.FailingGoal(vae=host.vae, fault=fault, after=after, guidance=guidance)
         with pytest.raises(RuntimeError, match=message):
             host.run(host.paper(failing, backpropagate=True) if after == 2 else failing, latent)
-        assert all(map(torch.equal, both(100 + after), expected))
+        assert all(map(torch.equal, both(100 + after), expected, strict=True))
     assert memory(host)[0] < before + 1e5
 
 

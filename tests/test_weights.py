@@ -51,7 +51,7 @@ def expected(demo, encoders):
     ids=["fp16", "bf16", "fp8", "fp8 fast"],
 )
 def test_lower_precision_gives_nearly_the_same_pictures(demo, encoders, expected, options):
-    assert min(map(psnr, results(studio(demo, **options), encoders("dino")), expected)) > 28
+    assert min(map(psnr, results(studio(demo, **options), encoders("dino")), expected, strict=True)) > 28
 
 
 def test_the_hosts_low_memory_mode(demo, encoders, expected, monkeypatch):
@@ -62,7 +62,7 @@ def test_the_hosts_low_memory_mode(demo, encoders, expected, monkeypatch):
         comfy.model_management.LoadedModel, "model_load", lambda self, _, **rest: load(self, 0.1, **rest)
     )
     found, patcher = results(low, encoder), encoder.network.patcher
-    assert low.rig.model.model.model_lowvram and min(map(psnr, found, expected)) > 60
+    assert low.rig.model.model.model_lowvram and min(map(psnr, found, expected, strict=True)) > 60
     guidance = StyleGuidance.execute(encoder, demo.image(), vae=low.rig.vae)[0]
     comfy.model_management.unload_all_models()
     low.sample(guidance, low.encode(demo.image()), 2)

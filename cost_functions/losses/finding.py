@@ -111,7 +111,7 @@ def _detect(detector: YuNet, picture: Tensor, view: View, side: int) -> list[Fou
     boxes, points, scores = detector(view.crop(picture, side, 0.5))
     outlines = torch.complex(boxes[:, [0, 2, 2, 0]], boxes[:, [1, 1, 3, 3]])
     points, outlines = (view.at(2 * each / side - (1 + 1j)) for each in (points, outlines))
-    return [*map(Found, points, outlines, scores.tolist())]
+    return [*map(Found, points, outlines, scores.tolist(), strict=True)]
 
 
 def _apart(first: View, second: View) -> float:
