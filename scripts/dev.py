@@ -35,6 +35,7 @@ def test(python: Path, pytest_arguments: list[str]) -> None:
         options = ("--config-file", ROOT / "pyproject.toml", "--cache-dir", python.parent.parent / "mypy")
         run(python, "-m", "mypy", *options, "flowchef", cwd=Path(folder))
     os.environ["OMP_NUM_THREADS"] = "1"  # the models are small, so processes gain more than threads do
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = os.environ["MALLOC_TRIM_THRESHOLD_"] = str(2**28)  # glibc then reuses memory
     shared = "--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"
     run(python, "-m", "pytest", "-m", "not browser", *shared, *pytest_arguments, cwd=ROOT)
 

@@ -5,7 +5,6 @@ import traceback
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from helpers import ROOT
 
@@ -18,10 +17,19 @@ def is_on_it(tensor):
     return getattr(tensor.untyped_storage(), "marked", False)
 
 
+def _leaves(values):
+    """Torch's own tree_leaves would take most of the tests' time."""
+    found = []
+    for value in values:
+        found += _leaves(value) if isinstance(value, tuple | list) else [value]
+    return found
+
+
 def _is_refused(name, args, kwargs, result):
-    given = [*(each for each in args if isinstance(each, str)), kwargs.get("mode")]
-    if result.dtype in (torch.float64, torch.complex128):  # MPS, as are all but the last
+    """By MPS, but for CUDA's limit on shrinking."""
+    if result.dtype in (torch.float64, torch.complex128):
         return True
+    given = [*(each for each in args if isinstance(each, str)), kwargs.get("mode")]
     if name == "grid_sample":
         return result.requires_grad or "bicubic" in given
     if name == "repeat":
@@ -42,7 +50,7 @@ class SecondDevice(TorchFunctionMode):
         kwargs, name = kwargs or {}, function.__name__
         if function == torch.Tensor.device.__get__ and is_on_it(args[0]):
             return DEVICE
-        result, leaves = function(*args, **kwargs), tree_leaves((args, kwargs))
+        result, leaves = function(*args, **kwargs), _leaves([*args, *kwargs.values()])
         tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
         if name in ("to", "cpu", "type_as"):
             return self._moved(result, name, leaves)
@@ -57,7 +65,7 @@ class SecondDevice(TorchFunctionMode):
         if marked and isinstance(result, torch.Tensor) and _is_refused(name, args, kwargs, result):
             self._note(name, ROOT)  # the host knows what its own device lacks
         old = [each.untyped_storage() for each in tensors]
-        for each in tree_leaves(result) if marked else ():
+        for each in _leaves([result]) if marked else ():
             if isinstance(each, torch.Tensor) and not any(each.untyped_storage() is storage for storage in old):
                 each.untyped_storage().marked = True
         return result

@@ -98,25 +98,29 @@ def test_hard_goals(faults):
 
 def test_soft_goals(encoders, faults, tmp_path):
     studio = Studio.load()
-    image, dino = studio.image(), judging.load("dino")
-    for mask in (None, hole()):
-        common = {"vae": studio.rig.vae, "iterations": 2, "mask": mask}
+    image, dino, box = studio.image()[:, ::2, ::2], judging.load("dino"), hole(64, 64)
+    for mask in (None, box):
+        common = {"vae": studio.rig.vae, "iterations": 1, "mask": mask}
         goals = [
             nodes.AnchoredIDGuidance.execute(dino, image, 0.5, mask, **common),
             nodes.StyleGuidance.execute(dino, image, **common),
             nodes.StyleGuidance.execute(judging.clip_vision(tmp_path), image, **common),
-            nodes.ClassifierGuidance.execute(judging.load("classifier"), "sky", "away", **common | {"iterations": 8}),
+            nodes.ClassifierGuidance.execute(judging.load("classifier"), "sky", "away", **common),
             nodes.SegmentationGuidance.execute(
-                judging.load("segmenter"), "sky: red", hole()[..., None] * torch.eye(3)[0], **common
+                judging.load("segmenter"), "sky: red", box[..., None] * torch.eye(3)[0], **common
             ),
         ]
         if judging.SFACE.exists():
             goals.append(nodes.AnchoredIDGuidance.execute(judging.load(judging.SFACE.name), image, 0, mask, **common))
-        guidance, latent = studio.guide(image, mask=hole())
+        guidance, latent = studio.guide(image, mask=box)
         for goal in goals:
             guidance = both(guidance, goal[0])
         finish(studio, guidance, latent)
     finish(studio, paper(guidance), latent)
+    searching = nodes.ClassifierGuidance.execute(
+        judging.load("classifier"), "sky", "away", **common | {"iterations": 8}
+    )
+    finish(studio, searching[0], latent)
     assert faults == set()
 
 

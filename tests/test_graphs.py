@@ -101,6 +101,7 @@ def test_weights_that_are_missing_damaged_deep_or_of_the_wrong_kind(host, demo, 
     (folder / "deep").mkdir()
     (folder / "deep" / "small.safetensors").write_bytes(whole)
     assert torch.equal(run("small.safetensors"), run("dino"))
+    torch.manual_seed(1)
     judging.dino().save_pretrained(folder / "deep" / "other")
     (folder / "deep" / "other" / "model.safetensors").replace(folder / "deep" / "small.safetensors")
     assert not torch.equal(run("small.safetensors"), run("dino"))  # the host's cache has noticed

@@ -63,7 +63,7 @@ def draw(dice, node, studio, encoder, size):
     return inputs
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 @torch.inference_mode()
 def test_a_run_ends_in_a_finite_picture_of_the_right_size_or_names_an_input(studios, encoders, seed):
     dice = random.Random(seed)

@@ -8,7 +8,7 @@ import torch
 from flowchef.benchmarks.meters import metered
 from flowchef.cost_functions.masks import grow
 from flowchef.cost_functions.restore.operators import Operator, blur_kernel
-from flowchef.host import patch
+from flowchef.host import sampling
 from flowchef.steering.settings import Settings
 from helpers import hole, psnr, shrunk
 
@@ -84,7 +84,7 @@ def test_only_the_surroundings_of_each_hole_pass_through_the_vae(demo, monkeypat
     with network.register_forward_pre_hook(lambda _, args: widths.add(args[0].shape[-1])):
         windowed = demo.sample(guidance, latent)
     assert widths == {12, 11}
-    monkeypatch.setattr(patch, "Run", partial(patch.Run, settings=Settings(inpaint_context=100)))
+    monkeypatch.setattr(sampling, "Run", partial(sampling.Run, settings=Settings(inpaint_context=100)))
     assert psnr(demo.decode(windowed), demo.decode(demo.sample(guidance, latent))) > 45
 
 

@@ -14,7 +14,7 @@ from helpers import Studio, hole, paper, psnr
 
 
 @torch.inference_mode()
-def studio(demo, vae_dtype=torch.bfloat16, **options):
+def studio(demo, vae_dtype=torch.float32, **options):
     vae = comfy.sd.VAE(sd=comfy.utils.load_torch_file(str(VAE)), dtype=vae_dtype)
     return Studio(replace(demo.rig, model=comfy.sd.load_diffusion_model(str(MODEL), options), vae=vae))
 
@@ -22,7 +22,7 @@ def studio(demo, vae_dtype=torch.bfloat16, **options):
 @torch.inference_mode()
 def results(studio, encoder):
     """Of each way in which the pack calls the model and the VAE."""
-    image, mask, vae = studio.image()[:, ::2, ::2], hole(64, 64), studio.rig.vae
+    image, mask, vae = studio.image()[:, 16:112:2, 16:112:2], hole(48, 48), studio.rig.vae
     inpaint, latent = studio.guide(image, mask=mask)
     guidances = [
         inpaint,
@@ -44,7 +44,7 @@ def expected(demo, encoders):
     "options",
     [
         {"dtype": torch.float16, "vae_dtype": torch.float16},
-        {"dtype": torch.bfloat16},
+        {"dtype": torch.bfloat16, "vae_dtype": torch.bfloat16},
         {"dtype": torch.float8_e4m3fn},
         {"dtype": torch.float8_e4m3fn, "fp8_optimizations": True},
     ],
