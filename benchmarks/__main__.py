@@ -10,6 +10,7 @@ import torch
 from ..scripts.bootstrap import ROOT
 from . import (
     edit,
+    estimate,
     gaussian,
     hold,
     identity,
@@ -28,6 +29,7 @@ from .trials import Bench
 
 SUITES: dict[str, Callable[[Bench, argparse.Namespace], None]] = {"restore": restore.run, "samplers": samplers.run}
 SUITES |= {"interfaces": interfaces.run, "production": production.run}
+SUITES |= {"estimate": estimate.run, "estimate-faces": estimate.faces}
 SUITES |= {
     "gaussian": gaussian.run,
     "photographs": photographs.run,

@@ -1,4 +1,4 @@
-"""Files with the size and the cost of Flux.1 and its VAE, which are not to be had without an account."""
+"""Stand-ins with the size and the cost of Flux.1 and its VAE, which are not to be had without an account."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ import comfy.ops
 import torch
 import torch.nn.functional as F
 from comfy.ldm.flux.model import Flux, FluxParams
+from comfy.ldm.models.autoencoder import AutoencodingEngine
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -14,6 +15,23 @@ from torch import Tensor
 FLUX: dict[str, Any] = {"in_channels": 16, "out_channels": 16, "vec_in_dim": 768, "context_in_dim": 4096}
 FLUX |= {"hidden_size": 3072, "num_heads": 24, "depth": 19, "depth_single_blocks": 38, "theta": 10000, "patch_size": 2}
 FLUX |= {"axes_dim": [16, 56, 56], "mlp_ratio": 4.0, "qkv_bias": True, "guidance_embed": True, "txt_ids_dims": []}
+
+
+def flux_autoencoder() -> torch.nn.Module:
+    half: dict[str, Any] = {
+        "double_z": True,
+        "z_channels": 16,
+        "resolution": 256,
+        "in_channels": 3,
+        "out_ch": 3,
+        "ch": 128,
+    }
+    half |= {"ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": []}
+    return AutoencodingEngine(
+        encoder_config={"target": "comfy.ldm.modules.diffusionmodules.model.Encoder", "params": half},
+        decoder_config={"target": "comfy.ldm.modules.diffusionmodules.model.Decoder", "params": half},
+        regularizer_config={"target": "comfy.ldm.models.autoencoder.DiagonalGaussianRegularizer"},
+    )
 
 
 def save_flux(path: Path) -> None:

@@ -62,10 +62,10 @@ class PeakMemory(TorchDispatchMode):
             result = func.decompose(*args, **kwargs)
         if result is NotImplemented:
             result = func(*args, **kwargs)
-            self._record(args, kwargs, result)
+            self.record(func, args, kwargs, result)
         return result
 
-    def _record(self, args: Any, kwargs: Any, result: Any) -> None:
+    def record(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
         seen = [tensor.untyped_storage() for tensor in tensors(args, kwargs)]
         for storage in (tensor.untyped_storage() for tensor in tensors(result)):
             if not any(storage is other for other in seen):

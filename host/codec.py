@@ -19,6 +19,7 @@ from .images import to_image, to_picture
 from .tiling import in_tiles
 
 SHARE = 0.7  # of the device's memory for one pass. A pass that needs more is tiled
+BACKWARD_SIDE = 640  # a gradient through more pixels is taken in tiles, so that the model can stay on the device
 
 
 def fold(values: Tensor) -> Tensor:
@@ -95,9 +96,15 @@ class VaeCodec:
         return quoted * (self.cell / 8) ** 2 / 8 if isinstance(vae.first_stage_model, TAESD) else quoted
 
     @property
-    def memory(self) -> float:
-        """The bytes that one pass needs."""
-        return self._bytes_per_cell * min(self.tile**2, self.size.numel() / self.cell**2)
+    def _backward_tile(self) -> int:
+        return max(min(self.tile // 2, BACKWARD_SIDE // self.cell), 256 // self.cell)
+
+    def memory(self, has_gradients: bool) -> float:
+        """The bytes that one pass needs. With gradients, a pass of half the side needs as many."""
+        cells = self.size.numel() / self.cell**2
+        return self._bytes_per_cell * max(
+            min(self.tile**2, cells), 4 * has_gradients * min(self._backward_tile**2, cells)
+        )
 
     def for_part(self, size: torch.Size) -> VaeCodec:
         return VaeCodec(self.vae, self.format, size, self.cell, timing=self.timing)
@@ -132,7 +139,7 @@ class VaeCodec:
         return self._run(network, latent, self.timing.latents, self.cell, 1)[..., : self.size[0], : self.size[1]]
 
     def linearised(self, latent: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        side = max(min(self.tile // 2, 512 // self.cell), 256 // self.cell)  # a backward pass needs far more memory
+        side = self._backward_tile
         if len(latent) * latent.shape[-2] * latent.shape[-1] <= side**2:
             return linearised(self.decode, latent)
         return self.decode(latent), partial(pull_back_in_tiles, self, latent, side)

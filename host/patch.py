@@ -107,11 +107,12 @@ def _install(sampling: Sampling, options: dict[str, Any]) -> None:
     wrappers: list[tuple[str, Callable[..., Any]]] = [(WrappersMP.SAMPLER_SAMPLE, sampling)]
     if views := not sampling.packing.has_sound and Views.of(guidance, codec.cell):
         wrappers += [(WrappersMP.CALC_COND_BATCH, views), (WrappersMP.PREPARE_SAMPLING, views.prepare)]
-    if views or guidance.published or any(link.prompts or isinstance(link.goal, SoftGoal) for link in guidance.active):
+    is_soft = any(isinstance(link.goal, SoftGoal) for link in guidance.active)
+    if views or is_soft or guidance.published or any(link.prompts for link in guidance.active):
         _without_caches(options)
-    if tiles := guidance.tiles:
+    if (tiles := guidance.tiles) and not is_soft:  # a constraint takes one at a time
         codec = codec.for_part(torch.Size(span.stop for span in tiles.boxes()[0]))
-    for kind, wrapper in [*wrappers, (WrappersMP.PREPARE_SAMPLING, partial(_with_room, codec.memory))]:
+    for kind, wrapper in [*wrappers, (WrappersMP.PREPARE_SAMPLING, partial(_with_room, codec.memory(is_soft)))]:
         add_wrapper_with_key(kind, KEY, wrapper, options, is_model_options=True)
 
 

@@ -16,7 +16,7 @@ from comfy.cldm.mmdit import ControlNet
 from comfy.ldm.chroma.model import ChromaParams
 from comfy.ldm.chroma_radiance.model import ChromaRadianceParams
 from comfy.ldm.flux.model import FluxParams
-from comfy.ldm.models.autoencoder import AutoencoderKL, AutoencodingEngine
+from comfy.ldm.models.autoencoder import AutoencoderKL
 
 from flowchef.benchmarks.full_size import FLUX as FULL_FLUX
 from helpers import Studio, randomised
@@ -63,16 +63,6 @@ def only(parameters, options, name):
 
 def _vae(network):
     return comfy.sd.VAE(sd=randomised(network), dtype=torch.float32)
-
-
-def flux_autoencoder():
-    half = {"double_z": True, "z_channels": 16, "resolution": 256, "in_channels": 3, "out_ch": 3, "ch": 128}
-    half |= {"ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": []}
-    return AutoencodingEngine(
-        encoder_config={"target": "comfy.ldm.modules.diffusionmodules.model.Encoder", "params": half},
-        decoder_config={"target": "comfy.ldm.modules.diffusionmodules.model.Decoder", "params": half},
-        regularizer_config={"target": "comfy.ldm.models.autoencoder.DiagonalGaussianRegularizer"},
-    )
 
 
 def wan_vae():

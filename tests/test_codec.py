@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 import families
 from flowchef import demo as demo_files
+from flowchef.benchmarks.full_size import flux_autoencoder
 from flowchef.host import codec, stand_in
 from flowchef.host.guidance import Canvas
 from flowchef.host.patch import steer
@@ -27,7 +28,7 @@ from helpers import SHARED, hole, psnr, randomised, shrunk
 @pytest.mark.parametrize(
     ("network", "latent_format"),
     [
-        (families.flux_autoencoder, comfy.latent_formats.Flux()),
+        (flux_autoencoder, comfy.latent_formats.Flux()),
         (lambda: WanVAE(dim=8, z_dim=16, temperal_downsample=[False, True, True]), comfy.latent_formats.Wan21()),
     ],
     ids=["flux", "wan"],
@@ -183,6 +184,6 @@ def test_the_vae_is_loaded_once_with_the_model_and_with_room_for_a_pass(demo, mo
         return load(models, **options)
 
     monkeypatch.setattr(comfy.model_management, "load_models_gpu", record)
-    monkeypatch.setattr(codec.VaeCodec, "memory", 1e8)
+    monkeypatch.setattr(codec.VaeCodec, "memory", lambda *_: 1e8)
     demo.ksampler(None, latent, model=steer(demo.rig.model, guidance))
     assert loads == [[demo.rig.model.model, demo.rig.vae.first_stage_model]]

@@ -76,7 +76,8 @@ class Face(Loss):
 
         if sample.trace is not None:
             face = second_look(self.network.detector, sample.picture, View.within(sample.trace))
-            return face if face and is_free(face) else None
+            if face and is_free(face):
+                return face
         faces = [*filter(is_free, find_faces(self.network.detector, sample.picture, sample.mask))]
         faces = [each for each in faces if each.area > faces[0].area / 4]  # not the crowd behind
         return max(faces, key=lambda each: float(self._likeness(each.view, sample)[0]), default=None)
