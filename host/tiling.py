@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..steering.tiles import Tiles
 
-ROUNDS = 4  # each leaves about a fifth of the error
+ROUNDS = 4  # after three, a level or two can be left
 
 
 class _SharedNorms(TorchFunctionMode):
