@@ -19,7 +19,7 @@ class Category(Loss):
     away: bool
     name = "Class"
     composes = searches = True
-    force = 0.55  # a classifier's gradient soon looks harsh
+    force = 0.3  # a classifier's gradient soon looks harsh
 
     def _logits(self, sample: Sample) -> Tensor:
         view = View.round(sample.picture, sample.mask).shaken(sample.dice, SHAKE)
