@@ -60,6 +60,8 @@ class Subject(Loss):
     """The tokens of the subject's patches."""
     colours: Tensor
     """And their colours."""
+    others: Tensor
+    """The tokens of the patches round it."""
     thumbnail: Tensor
     rigid: float
     origin: str = ""
@@ -69,7 +71,7 @@ class Subject(Loss):
 
     @classmethod
     def of(cls, network: Dino, references: Tensor, masks: Tensor | None, rigid: float) -> Subject:
-        summaries, parts, colours, thumbnails = [], [], [], []
+        summaries, parts, colours, others, thumbnails = [], [], [], [], []
         for place, picture in enumerate(references.split(1)):
             if masks is not None and masks[place % len(masks)].any():
                 shape = masks[place % len(masks), None]
@@ -82,12 +84,14 @@ class Subject(Loss):
             summaries.append(tokens[0])
             parts.append(tokens[1:][inside >= inside.max() / 2])
             colours.append(_colours(network, view, picture)[inside >= inside.max() / 2])
+            others.append(tokens[1:][inside < inside.max() / 2])
             thumbnails.append(view.crop(picture, THUMBNAIL))
         return cls(
             network,
             F.normalize(torch.stack(summaries).mean(0), dim=0),
             torch.cat(parts),
             torch.cat(colours),
+            torch.cat(others),
             thumbnails[0],
             rigid,
         )
@@ -104,14 +108,15 @@ class Subject(Loss):
 
     def _parts_loss(self, patches: Tensor, colours: Tensor) -> Tensor:
         """Each part of the subject should appear somewhere, in any pose, and what looks like a part have its colour."""
-        matches = self.parts @ patches.T
-        weight, wanted = self._wanted_colours(matches.detach())
-        return 1 - matches.amax(1).mean() + COLOURS * (weight * (colours - wanted).square().mean(1)).mean()
+        weight, wanted = self._wanted_colours(patches.detach())
+        tinted = (weight * (colours - wanted).square().mean(1)).mean()
+        return 1 - (self.parts @ patches.T).amax(1).mean() + COLOURS * tinted
 
-    def _wanted_colours(self, matches: Tensor) -> tuple[Tensor, Tensor]:
-        """For each patch: how much it looks like a part, and that part's colours."""
-        likeness, nearest = matches.max(0)
-        return (likeness - likeness.min()) / (likeness.max() - likeness.min() + 1e-6), self.colours[nearest]
+    def _wanted_colours(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """For each: how much it looks like a part, unless it looks more like the ground, and that part's colours."""
+        likeness, nearest = (torch.cat([self.parts, self.others]) @ patches.T).max(0)
+        weight = (likeness - likeness.min()) / (likeness.max() - likeness.min() + 1e-6)
+        return weight * (nearest < len(self.parts)), self.colours[nearest.clamp(max=len(self.parts) - 1)]
 
     def describe(self, sample: Sample) -> str:
         picture, box = self._locate(sample)
