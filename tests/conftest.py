@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import shutil
@@ -27,6 +28,13 @@ from remote import Remote  # noqa: E402
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """The host may collect garbage at each load of a model. It need not go through what earlier modules left."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
