@@ -25,6 +25,7 @@ from . import (
     steer,
 )
 from .metrics import Lpips
+from .multiview import suite as multiview
 from .trials import Bench
 
 SUITES: dict[str, Callable[[Bench, argparse.Namespace], None]] = {"restore": restore.run, "samplers": samplers.run}
@@ -41,6 +42,7 @@ SUITES |= {"faces": identity.faces, "tilted-faces": identity.tilted, "swapped-fa
 SUITES |= {"small-faces": identity.small, "characters": identity.characters, "objects": identity.objects}
 SUITES |= {"style": steer.style, "class": steer.category, "layout": steer.layout}
 SUITES |= {"large-holes": large.holes, "large-tiles": large.tiles, "large-costs": large.costs}
+SUITES |= {"multiview": multiview.exact, "multiview-trained": multiview.trained}
 
 
 def main() -> None:

@@ -2,8 +2,6 @@
 
 import argparse
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,6 +10,7 @@ from torch import Tensor
 
 from ..cost_functions.resample import gaussian_kernel
 from ..cost_functions.restore.diagnosis import Diagnosis, Hints
+from ..cost_functions.restore.inpainting import Inpainting
 from ..cost_functions.restore.noise import LEAST, Noise
 from ..cost_functions.restore.observation import Observation
 from ..cost_functions.restore.operators import Operator
@@ -19,34 +18,15 @@ from ..cost_functions.restore.repair import Repair
 from ..cost_functions.restore.restoration import Restoration
 from ..cost_functions.restore.undo import undo
 from ..steering.default import DefaultMethod
-from ..steering.goal import Goal
-from ..steering.run import Codec, Denoiser, Run
-from ..steering.trajectory import Aim, Trajectory
+from ..steering.trajectory import Aim
 from . import report
+from .exact import Pixels, sampled
 
 SIDE, CONTRAST, BLUR = 32, 0.1, 1.5
 _LINE = torch.fft.fftfreq(SIDE)
 _LAW = 1 / (_LINE[:, None] ** 2 + _LINE**2 + 0.03**2)
 POWER = 0.85 * _LAW / _LAW.mean() + 0.15
 TASKS = ("inpainting", "upscaling", "deblurring")
-
-
-class Pixels:
-    """The codec. Each colour is a field of its own."""
-
-    cell = 1
-
-    def for_part(self, size: torch.Size) -> Pixels:
-        return self
-
-    def encode(self, picture: Tensor) -> Tensor:
-        return (picture - 0.5) / CONTRAST
-
-    def decode(self, latent: Tensor) -> Tensor:
-        return 0.5 + CONTRAST * latent
-
-    def cells(self, plane: Tensor) -> Tensor:
-        return plane
 
 
 @dataclass(frozen=True)
@@ -77,7 +57,7 @@ def _damaged(task: str, planes: Tensor) -> Tensor:
     return planes * _known()
 
 
-def _goal(task: str, picture: Tensor) -> Goal:
+def _goal(task: str, picture: Tensor) -> Inpainting | Restoration:
     """The damage is given, since a measurement would take the field's white part for noise."""
     if task == "inpainting":
         return undo(Hints(Operator()), picture, _known(), picture.device)
@@ -87,20 +67,11 @@ def _goal(task: str, picture: Tensor) -> Goal:
     return Restoration(Observation([operator], picture, known, False), [repair], guess)
 
 
-def _sample(goal: Any, steps: int, noise: Tensor, seed: int) -> Tensor:
-    sigmas, x = [3 * t / (1 + 2 * t) for t in torch.linspace(1, 0, steps + 1).tolist()], noise
-    run = Run(cast(Codec, Pixels()), sigmas, seed)
-    trajectory = Trajectory(DefaultMethod([Aim(goal, run.codec.encode(goal.guess))], run), run)
-    for sigma, next_sigma in pairwise(sigmas):
-        x = trajectory.denoise(cast(Denoiser, Exact(sigma)), x, sigma).lerp(x, next_sigma / sigma)
-    return trajectory.arrive(x, 0)[0]
-
-
 def measure(task: str, steps: int, cases: int = 4, draws: int = 24) -> dict[str, float]:
     """Variance and squared bias, of the latents and of the exact decode, over the posterior's variance."""
     dice, basis = torch.Generator().manual_seed(0), torch.eye(SIDE**2).view(-1, 1, SIDE, SIDE)
     prior, operator = _filtered(basis, POWER).flatten(1).double(), _damaged(task, basis).flatten(1).T.double()
-    level, codec = LEAST / CONTRAST * (task != "inpainting"), Pixels()
+    level, codec = LEAST / CONTRAST * (task != "inpainting"), Pixels(CONTRAST)
     seen = operator @ prior
     gain = torch.linalg.solve(seen @ operator.T + (level**2 + 1e-9) * torch.eye(len(seen)), seen).T
     variance, figures = float((prior - gain @ seen).diagonal().mean()), torch.zeros(2, 2)
@@ -108,7 +79,8 @@ def measure(task: str, steps: int, cases: int = 4, draws: int = 24) -> dict[str,
         y = _damaged(task, _filtered(torch.randn(1, 3, SIDE, SIDE, generator=dice), POWER.sqrt()))
         y += level * torch.randn(y.shape, generator=dice)
         goal, mean = _goal(task, codec.decode(y)), (y.flatten(2).double() @ gain.T).view(3, SIDE, SIDE)
-        latents = _sample(goal, steps, torch.randn(draws, 3, SIDE, SIDE, generator=dice), case)
+        noise = torch.randn(draws, 3, SIDE, SIDE, generator=dice)
+        latents = sampled(DefaultMethod, [Aim(goal, codec.encode(goal.guess))], codec, Exact, noise, steps, case)
         for row, each in zip(figures, (latents, codec.encode(goal.finish(codec.decode(latents)))), strict=True):
             spread = each.var(0).mean()
             row += torch.stack([spread, (each.mean(0) - mean).square().mean() - spread / draws]) / (cases * variance)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..steering.goal import Goal
+from ..steering.goal import PictureGoal
 from ..steering.tiles import Tiles
 from ..steering.timing import ONE_FRAME, Timing
 from .edit.goal import Edit
@@ -110,7 +110,7 @@ class Brief:
         stated = ", ".join(name for name, is_set in inputs.items() if is_set)
         return " with ".join(["Edit"] * bool(self.regions) + [f"Restore ({stated})"] * bool(stated)) or "Restore"
 
-    def goal(self, device: torch.device, tiles: Tiles | None) -> tuple[Goal, Tensor]:
+    def goal(self, device: torch.device, tiles: Tiles | None) -> tuple[PictureGoal, Tensor]:
         """With its guess."""
         picture = self._whole(self.picture)
         if self.regions and self.hole is None and self.hints.is_empty:

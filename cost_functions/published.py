@@ -51,7 +51,7 @@ class Published:
                 edit = Algorithm3(goal, run, latent, self.settings)
                 costs.append(Cost(edit.cost, max(region.strength for region in goal.regions), False, edit.recipe, edit))
             else:
-                raise ValueError("The papers have no algorithm that holds a source. Remove the Paper settings node.")
+                raise ValueError(f"The papers give no algorithm for {goal.name}. Remove the Paper settings node.")
         if not (rates := [rate for each in losses if (rate := RECTIFID_RATES.get(type(each.goal.loss)))]):
             return FlowChef(costs, run, self.settings, losses)
         rate = self.settings.recipe.learning_rate if self.settings.recipe.tuned_for is None else min(rates)

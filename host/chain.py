@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..cost_functions.brief import Brief
 from ..cost_functions.hold.source import SourceHold
-from ..cost_functions.joining import both_holds, joined, with_hold
+from ..cost_functions.joining import Conflict, both_holds, joined, with_hold
 from ..cost_functions.losses.function import Function
+from ..cost_functions.multiview.goal import Multiview
 from ..steering.goal import Loss
 from ..steering.soft import SoftGoal
 from .guidance import Guidance, Link
@@ -41,6 +42,8 @@ def chain(earlier: Socket | None, link: Link) -> Guidance:
     if link.brief:
         return chain_brief(guidance, link.brief, link.vae, link)
     _check_batch(guidance, link.batch)
+    if isinstance(link.goal, Multiview) and guidance.has_turntable:
+        raise Conflict(link.goal.name, f"a second {link.goal.name}", "a batch is one turntable. Keep one of them.")
     if isinstance(link.goal, SourceHold) and link.strength:
         for other in guidance.active:
             if isinstance(other.goal, SourceHold):

@@ -26,7 +26,7 @@ def add_prompts(guider: CFGGuider, prompts: Iterable[object]) -> None:
     """Before sampling, so that the host prepares them with its own. The guider's `conds` last for one run."""
     for prompt in prompts:
         if "positive" not in guider.conds:
-            raise ValueError(f"An edit needs a guider with a positive prompt, and {type(guider).__name__} has none.")
+            raise ValueError(f"FlowChef needs a guider with a positive prompt, and {type(guider).__name__} has none.")
         guider.conds[_key(prompt)] = comfy.sampler_helpers.convert_cond(prompt)
 
 
@@ -46,7 +46,7 @@ class HostDenoiser:
     def __call__(self, x: Tensor) -> Tensor:
         comfy.model_management.throw_exception_if_processing_interrupted()
         state = unfold(self.gain * x, self.shape[2:-2])
-        return fold(self.predict(state, self.sigma.repeat(len(state) // self.shape[0])))
+        return fold(self.predict(state, self.sigma[:1].repeat(len(state))))
 
     def at(self, sigma: float) -> HostDenoiser:
         gain = Parametrisation.of(self.guider.model_patcher).gain(sigma)
@@ -54,7 +54,7 @@ class HostDenoiser:
 
     def ask(self, *queries: tuple[Tensor, object]) -> Sequence[Tensor]:
         conds = [self.guider.conds[_key(prompt)] for _, prompt in queries]
-        if stacked := self.may_stack and self._stacked(conds):
+        if stacked := self.may_stack and self._stacked(conds, len(queries[0][0]) // self.shape[2:-2].numel()):
             return self._under(stacked, torch.cat([x for x, _ in queries])).chunk(len(queries))
         return [self._under(each, x) for each, (x, _) in zip(conds, queries, strict=True)]
 
@@ -65,17 +65,14 @@ class HostDenoiser:
         finally:
             self.guider.conds["positive"] = positive
 
-    def _stacked(self, conds: Sequence[Conds]) -> Conds | None:
-        """One conditioning with a prompt for each part of a batch, by the host's own rules for shapes."""
+    def _stacked(self, conds: Sequence[Conds], batch: int) -> Conds | None:
+        """One conditioning with a prompt for each `batch` items, by the host's own rules for shapes."""
         if any(len(each) != 1 or PLACED & each[0].keys() for each in [*conds, *self.guider.conds.values()]):
             return None
         # A large batch is no faster. What the host always keeps free is the same in every run, and so is the picture.
-        needed = self.guider.inner_model.memory_required([len(conds) * self.shape[0], *self.shape[1:]])
+        needed = self.guider.inner_model.memory_required([len(conds) * batch, *self.shape[1:]])
         first, *rest = (
-            {
-                key: part.process_cond(batch_size=self.shape[0], area=None)
-                for key, part in each[0]["model_conds"].items()
-            }
+            {key: part.process_cond(batch_size=batch, area=None) for key, part in each[0]["model_conds"].items()}
             for each in conds
         )
         if needed > comfy.model_management.minimum_inference_memory() or not all(

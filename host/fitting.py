@@ -11,7 +11,9 @@ from torch import Tensor
 from ..cost_functions.framing.stitch import Stitch, shown
 from ..cost_functions.hold.source import SourceHold
 from ..cost_functions.hold.video import ColourHold
+from ..cost_functions.multiview.first_view import FirstView
 from ..cost_functions.restore.video import Video
+from ..steering.goal import Goal
 from ..steering.soft import SoftGoal
 from ..steering.timing import ONE_FRAME, Timing
 from .codec import timing_of
@@ -30,6 +32,10 @@ def fitted(guidance: Guidance, samples: Tensor, items: Sequence[int] | None = No
         links = tuple(link.select(items) if len(items) != link.batch > max(1, *items) else link for link in links)
     sizing = [id(canvas) for canvas in replace(guidance, links=links).canvases]
     links = tuple(_fitted(link, samples) if link.strength or id(link.canvas) in sizing else link for link in links)
+    if guidance.has_turntable:
+        if guidance.stitch or guidance.tiles:
+            raise ValueError("Multiview needs whole views. Set focus to whole, and scale to a whole number.")
+        links = tuple(_among_views(link, len(samples), items[0] if items else 0) for link in links)
     return replace(guidance, links=links)
 
 
@@ -46,6 +52,15 @@ def _cropped(link: Link, stitch: Stitch) -> Link:
         return link
     goal = link.goal.cropped(partial(shown, views=stitch.views, items=[crop.item for crop in stitch.crops]))
     return replace(link, goal=goal, batch=len(stitch.crops))
+
+
+def _among_views(link: Link, count: int, first: int) -> Link:
+    """A Restore of one picture is for the first view. `first` is the view that the batch begins with."""
+    if not (isinstance(link.goal, Goal) and link.brief and not link.brief.regions and link.batch == 1):
+        return link
+    if first:
+        return replace(link, strength=0, idle="it is for the first view", transparency=None)
+    return replace(link, goal=FirstView(link.goal, count))
 
 
 def _timing(vae: VAE, samples: Tensor) -> Timing:

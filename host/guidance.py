@@ -10,6 +10,7 @@ from torch import Tensor
 from ..cost_functions.brief import Brief
 from ..cost_functions.framing.frame import framed
 from ..cost_functions.framing.stitch import Stitch
+from ..cost_functions.multiview.goal import Multiview
 from ..steering.goal import Goal, selected
 from ..steering.run import Run
 from ..steering.soft import SoftGoal
@@ -127,6 +128,11 @@ class Guidance:
         return [link.canvas for link in self.active if link.canvas] or [
             link.canvas for link in self.links if link.canvas
         ]
+
+    @property
+    def has_turntable(self) -> bool:
+        """Even one that does not act makes the batch its views."""
+        return any(isinstance(link.goal, Multiview) for link in self.links)
 
     @property
     def stitch(self) -> Stitch | None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..cost_functions.colour import luma
 from ..cost_functions.resample import centred
+from ..steering.goal import Verdict
 from ..steering.soft import SoftGoal, Taken
 from .decode import finishing, resolved
 from .encoders import ready
@@ -26,22 +27,22 @@ def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
     """
     guidance = resolved(guidance, latent := without_sound(latent))
     *stages, (_, final) = finishing(guidance, vae, latent["samples"])
+    verdicts: list[list[Verdict]] = [[] for _ in final]
+    taken: list[Taken] = [[] for _ in final]
+    for link, pictures in stages:
+        assert link
+        for network in link.networks:
+            ready(network)
+        with gradients():
+            goal, pictures = link.goal, pictures.expand(len(final), -1, -1, -1)
+            own = goal.reports(pictures, taken) if isinstance(goal, SoftGoal) else goal.reports(pictures)
+        for item, verdict in enumerate(own):
+            verdicts[item].append(verdict)
     maps, lines = [], []
-    for item in range(len(final)):
-        taken: Taken = []
-        for link, pictures in stages:
-            assert link
-            for network in link.networks:
-                ready(network)
-            with gradients():
-                goal, picture = link.goal, pictures[item % len(pictures), None].clone()
-                text, misses, boxes = (
-                    goal.report(picture, item, taken) if isinstance(goal, SoftGoal) else goal.report(picture, item)
-                )
-            taken += [(goal.loss, box) for box in boxes] if isinstance(goal, SoftGoal) else []
-            maps.append(
-                luma(final[item, None]).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1))
-            )
+    for item, picture in enumerate(final.split(1)):
+        for text, misses, _, shown in verdicts[item]:
+            maps.append(luma(picture).cpu().lerp(MISS, 0.8 * centred(misses, final.shape[-2:]).cpu().clamp(0, 1)))
+            maps += [] if shown is None else [shown]
             lines.append(f"{'Crop' if guidance.stitch else 'Picture'} {item + 1}. " * (len(final) > 1) + text)
     lines += [f"{link.goal.name} did not act: {link.idle}." for link in guidance.links if not link.strength]
     return to_image(torch.cat(maps) if maps else final).cpu(), "\n".join(lines)

@@ -10,6 +10,7 @@ from .encoder_loader import FlowChefEncoderLoader
 from .find_faces import FlowChefFindFaces
 from .identity import AnchoredIDGuidance
 from .masked_edit import MaskedEditGuidance
+from .multiview import MultiviewGuidance
 from .paper_model import FlowChefPaperModel
 from .paper_settings import FlowChefPaperSettings
 from .report import FlowChefReport
@@ -18,7 +19,7 @@ from .segmentation import SegmentationGuidance
 from .source_hold import SourceHoldGuidance
 from .style import StyleGuidance
 
-NODES: list[type[io.ComfyNode]] = [DegradationLoss, MaskedEditGuidance, SourceHoldGuidance]
+NODES: list[type[io.ComfyNode]] = [DegradationLoss, MaskedEditGuidance, SourceHoldGuidance, MultiviewGuidance]
 NODES += [
     AnchoredIDGuidance,
     StyleGuidance,

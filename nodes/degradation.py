@@ -9,7 +9,7 @@ from ..cost_functions.brief import MEGAPIXEL, Brief
 from ..cost_functions.restore.diagnosis import Hints
 from ..cost_functions.restore.operators import Operator, blur_kernel
 from ..host import images
-from ..host.chain import Socket, chain_brief
+from ..host.chain import Socket, as_guidance, chain_brief
 from ..host.codec import timing_of
 from ..steering.timing import ONE_FRAME
 from .schema import EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
@@ -130,7 +130,7 @@ class DegradationLoss(io.ComfyNode):
         count = images.common_batch(**{name: len(each) for name, each in given.items() if each is not None})
         operator = Operator(math.ceil(scale), blur_kernel(max(0, blur_sigma), path), greyscale or colours is not None)
         hints = Hints(operator, None if noise < 0 else noise, blur_sigma < 0)
-        if hints.is_empty and hole is None and not add_frames and strength:
+        if hints.is_empty and hole is None and not add_frames and strength and not as_guidance(guidance).has_turntable:
             raise ValueError(
                 "There is nothing to restore. Paint a mask, set blur_sigma to -1 to have blur and noise measured, "
                 "or set scale or greyscale."

@@ -1,6 +1,7 @@
 """The default method. Constraints correct D outright, and losses push. There is no learning rate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -31,12 +32,11 @@ class DefaultMethod:
 
     def evaluate(self, denoiser: Denoiser, x: Tensor, sigma: float, arrival: tuple[Step, Move] | None) -> Step:
         """With self-recurrence: steps that stay at their sigma, push, renew some noise there, and ask again."""
-        if self.search.count and not self.has_begun:
-            x = self.search(denoiser, x)
-        self.has_begun = True
+        if not self.has_begun:
+            x, self.has_begun = self._first(denoiser, x, sigma), True
         step = self._ask(denoiser, x, sigma, arrival)
         while self.recurred < self.pushes.recurrences_by(sigma):
-            step, shift, support = self._push(step)
+            step, shift, support = self.pushes(self._with_free(step))
             if not support.any():  # there is nothing to judge yet, so the calls are kept for later
                 break
             self.recurred += 1
@@ -49,11 +49,12 @@ class DefaultMethod:
 
     def move(self, step: Step) -> Move:
         push: Tensor | float = 0.0
+        step = self._with_free(step)
         # The last step gets no push: no model call would follow to tell a likeness from a trick on the network.
         if step.next_sigma > 0 and self.pushes.act(step.sigma):
             above = min((sigma for sigma in self.run.sigmas if sigma >= step.sigma * (1 - 1e-5)), default=step.sigma)
             part = min(1.0, (step.sigma - step.next_sigma) / (above - self.run.next_sigma(above)))  # a sampler's stage
-            step, shift, _ = self._push(step)
+            step, shift, _ = self.pushes(step)
             push = part * shift
         delta, total = torch.zeros_like(step.denoised), step.denoised.new_zeros(())
         keep, drawn = step.denoised.new_ones(()), None
@@ -70,6 +71,12 @@ class DefaultMethod:
             push = push + drawn * step.second_order(keep, before[0]) * (self.before[1] - before[1])
         return Move(push + (1 - step.next_sigma) * delta, keep)
 
+    def _first(self, denoiser: Denoiser, x: Tensor, sigma: float) -> Tensor:
+        if (noise := self.run.noise) is not None:
+            for each, _ in self._acting(sigma, self.run.next_sigma(sigma)):
+                x = x + sigma * self.run.free * (each.first_noise(noise) - noise)
+        return self.search(denoiser, x) if self.search.count else x
+
     def _acting(self, sigma: float, next_sigma: float) -> list[tuple[Constraint, float]]:
         """Each with its share of that step."""
         shares = ((each, self.run.share(0, strength, sigma, next_sigma)) for each, strength in self.constraints)
@@ -85,9 +92,8 @@ class DefaultMethod:
                 )
         return Step(sigma, sigma, denoiser(x), self.run.codec, x, denoiser, is_shared=self.is_shared)
 
-    def _push(self, step: Step) -> tuple[Step, Tensor, Tensor]:
-        """The step with its picture, which the constraints need not decode again; δ; and where that acts."""
+    def _with_free(self, step: Step) -> Step:
         free = self.run.free * torch.ones_like(step.denoised[:, :1])
         for constraint, _ in self._acting(step.sigma, self.run.next_sigma(step.sigma)):
             free = free * (1 - constraint.known(step.sigma))
-        return self.pushes(step, free)
+        return replace(step, free=free)

@@ -28,8 +28,12 @@ class Constraint(ABC):
     @abstractmethod
     def correction(self, step: Step) -> Correction | None: ...
 
+    def first_noise(self, noise: Tensor) -> Tensor:
+        """What the run starts from, in place of the seed's noise."""
+        return noise
+
     def known(self, sigma: float) -> Tensor | float:
-        """How much of each cell must come out exactly, and so is closed to losses."""
+        """How much of each cell must come out exactly, and so is closed to other goals."""
         return 0.0
 
     def settled(self, sigma: float) -> Tensor | None:
@@ -115,6 +119,8 @@ class Verdict(NamedTuple):
     misses: Tensor
     """0 to 1 for each pixel."""
     boxes: Sequence[Tensor] = ()
+    shown: Tensor | None = None
+    """A picture of the goal's own, to follow that of the misses."""
 
 
 def selected[Batch: Tensor | None](values: Batch, items: Sequence[int]) -> Batch:
@@ -151,5 +157,15 @@ class Goal(ABC):
         return None if self.known is None else 1 - self.known
 
     @abstractmethod
-    def report(self, picture: Tensor, item: int) -> Verdict:
-        """On one picture, before `finish`."""
+    def reports(self, pictures: Tensor) -> list[Verdict]:
+        """On the pictures that it concerns, from the first, before `finish`."""
+
+
+class PictureGoal(Goal):
+    """One that each picture of a batch meets or misses by itself."""
+
+    def reports(self, pictures: Tensor) -> list[Verdict]:
+        return [self.report(picture.clone(), item) for item, picture in enumerate(pictures.split(1))]
+
+    @abstractmethod
+    def report(self, picture: Tensor, item: int) -> Verdict: ...

@@ -37,17 +37,17 @@ class Pushes:
             return 0
         return self.recurrences * sum(each >= sigma * (1 - 1e-5) for each in self.sigmas) // len(self.sigmas)
 
-    def __call__(self, step: Step, free: Tensor) -> tuple[Step, Tensor, Tensor]:
+    def __call__(self, step: Step) -> tuple[Step, Tensor, Tensor]:
         """The step, with its picture if all of that was decoded; δ; and how much each cell takes part in it."""
         shift, support = torch.zeros_like(step.denoised), torch.zeros_like(step.denoised[:, :1])
         settings, losses = self.run.settings, [each for each in self.losses if each.acts(step.sigma)]
         step, slopes = self.slopes(step, losses)
         for each, slope in zip(losses, slopes, strict=True):
-            gradient, size = free * slope, settings.push * each.goal.loss.force
+            gradient, size = step.free * slope, settings.push * each.goal.loss.force
             if each.goal.loss.composes and _recurrences(each) and step.denoiser and step.x is not None:
                 # A denoiser's Jacobian is nearly symmetric, so one more call stands in for a backward pass.
                 nudged = step.denoiser(step.x + step.sigma * (settings.probe * _normalised(gradient)[0]))
-                gradient = free * _tempered(nudged - step.denoised, step.denoised, settings.probed_tint)
+                gradient = step.free * _tempered(nudged - step.denoised, step.denoised, settings.probed_tint)
                 size *= settings.probed_push
             carried = settings.momentum * self.directions.get(each, 0) * (gradient != 0).any(1, keepdim=True)
             self.directions[each] = _normalised(gradient)[0] + carried

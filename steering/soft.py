@@ -52,6 +52,13 @@ class SoftGoal:
     def avoided(self, taken: Taken) -> list[Tensor]:
         return [box for other, box in taken if self.loss.avoids(other)]
 
+    def reports(self, pictures: Tensor, taken: Sequence[Taken]) -> list[Verdict]:
+        """Adds its own boxes to each picture's `taken`."""
+        verdicts = [self.report(picture, item, taken[item]) for item, picture in enumerate(pictures.split(1))]
+        for places, verdict in zip(taken, verdicts, strict=True):
+            places.extend((self.loss, box) for box in verdict.boxes)
+        return verdicts
+
     def report(self, picture: Tensor, item: int, taken: Taken) -> Verdict:
         mask = self.mask_for(picture.shape[-2:])
         sample = self.sample(picture.clone().requires_grad_(), mask, item)._replace(taken=self.avoided(taken))

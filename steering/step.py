@@ -43,6 +43,8 @@ class Step:
     """`denoised` as a picture, if that is at hand already."""
     is_shared: bool = False
     """Whether there are several goals."""
+    free: Tensor | float = 1.0
+    """How much of each cell no constraint and no noise mask fixes."""
 
     @cached_property
     def picture(self) -> Tensor:

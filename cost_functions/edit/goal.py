@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, DenoiserWrapper, Goal, Verdict, selected
+from ...steering.goal import Constraint, Correction, DenoiserWrapper, PictureGoal, Verdict, selected
 from ...steering.run import Denoiser, Run
 from ...steering.step import Move, Step, noise_in
 from ..masks import partly, paste, union
@@ -18,10 +18,10 @@ from .regions import Region, Regions, blend
 
 
 @dataclass(frozen=True)
-class Edit(Goal):
+class Edit(PictureGoal):
     picture: Tensor
     regions: tuple[Region, ...]
-    rest: Goal | None = None
+    rest: PictureGoal | None = None
     """What is asked of the other places, if not to stay as they are. `picture` is then its guess."""
     rest_strength: float = 1.0
     name = "Edit"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict, selected
+from ...steering.goal import Constraint, Correction, PictureGoal, Verdict, selected
 from ...steering.run import Run
 from ...steering.step import Step
 from ..masks import grow, paste
@@ -34,7 +34,7 @@ class Held(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SourceHold(Goal):
+class SourceHold(PictureGoal):
     source: Tensor
     mask: Tensor | None
     """What may change, at the source's size."""
@@ -79,7 +79,7 @@ class SourceHold(Goal):
         text = f"Hold: the picture lies within {held.shift:.1f} pixels of its source. "
         text += "Its colours are new, and were left alone. " * held.is_recoloured
         claim = f"{percent(held.free > 0)} counts as changed, and the rest is off by {{}}."
-        rest, misses, _ = error_verdict(
+        rest, misses, *_ = error_verdict(
             claim, held.error, held.free == 0, "All of it counts as changed, so no pixel was put back."
         )
         return Verdict(text + rest, resize(misses, picture.shape[-2:]))

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict
+from ...steering.goal import Constraint, Correction, PictureGoal, Verdict
 from ...steering.run import Run
 from ...steering.step import Step
 from ..resample import resize
@@ -20,7 +20,7 @@ MOST_SOURCES = 16
 
 
 @dataclass(frozen=True)
-class ColourHold(Goal):
+class ColourHold(PictureGoal):
     source: Tensor
     mask: Tensor | None
     """What does not count."""

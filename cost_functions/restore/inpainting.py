@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict, selected
+from ...steering.goal import Constraint, Correction, PictureGoal, Verdict, selected
 from ...steering.run import Run
 from ...steering.step import Step
 from ..masks import bounds, grow, held, paste, solid
@@ -15,7 +15,7 @@ from .observation import Memory, Observation
 
 
 @dataclass(frozen=True)
-class Inpainting(Goal):
+class Inpainting(PictureGoal):
     observation: Observation
     """With a stand-in for the hole and for the strays on its rim."""
     picture: Tensor

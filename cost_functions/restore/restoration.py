@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict, selected
+from ...steering.goal import Constraint, Correction, PictureGoal, Verdict, selected
 from ...steering.run import Run
 from ...steering.step import Step
 from ...steering.tiles import Box
@@ -22,7 +22,7 @@ from .repair import Repair
 
 
 @dataclass(frozen=True)
-class Restoration(Goal):
+class Restoration(PictureGoal):
     """Met when the picture's projection is the guess."""
 
     observation: Observation

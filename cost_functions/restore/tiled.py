@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict
+from ...steering.goal import Constraint, Correction, PictureGoal, Verdict
 from ...steering.run import Run
 from ...steering.step import Step
 from ...steering.tiles import Tiles
@@ -15,7 +15,7 @@ from .restoration import Restoration, RestorationConstraint
 
 
 @dataclass(frozen=True)
-class Tiled(Goal):
+class Tiled(PictureGoal):
     whole: Restoration
     tiles: Tiles
     device: torch.device

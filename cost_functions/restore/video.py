@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ...steering.goal import Constraint, Correction, Goal, Verdict
+from ...steering.goal import Constraint, Correction, PictureGoal, Verdict
 from ...steering.run import Run
 from ...steering.step import Step
 from ...steering.timing import Timing
@@ -15,7 +15,7 @@ from .restoration import Restoration
 
 
 @dataclass(frozen=True)
-class Video(Goal):
+class Video(PictureGoal):
     """A goal with an item for each frame. Its pixels stay where they are, and visit `device` in parts."""
 
     whole: Inpainting | Restoration

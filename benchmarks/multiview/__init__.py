@@ -1,0 +1,1 @@
+"""Multiview synthesis, on solids whose every side is known."""

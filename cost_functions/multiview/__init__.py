@@ -1,0 +1,1 @@
+"""Makes a batch of views show one object."""
