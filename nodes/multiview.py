@@ -34,8 +34,8 @@ class MultiviewGuidance(io.ComfyNode):
                     min=-360.0,
                     max=360.0,
                     optional=True,
-                    tooltip="Degrees that the camera goes to its right, from the first view to the last. 360 spaces the "
-                    "views evenly round a full turn.",
+                    tooltip="Degrees that the camera goes to its right, from the first view to the last. 360 spaces "
+                    "the views evenly round a full turn.",
                 ),
                 io.Conditioning.Input(
                     "prompts",

@@ -22,18 +22,18 @@ class Settings:
     colour_until: float = 0.4
     """Under this sigma, a model no longer mends a wrong hue."""
 
-    views_shared: int = 8
+    views_shared: int = 16
     """Views share their noise down to blocks of which this many span a picture."""
     views_gap: float = 0.04
     """As `inpaint_gap`."""
-    views_fine: float = 0.6
+    views_fine: float = 0.8
     """Under this sigma the object is fitted in finer voxels."""
     views_until: float = 0.2
     """Under this one a model adds only detail that the voxels cannot hold, and no longer cleans a pull."""
-    views_prior: float = 0.1
+    views_prior: float = 0.4
     """How much the fit prefers an object that is alike all round. With less, it paints each side as another object."""
-    views_iterations: int = 12
-    """At each look. The fit goes on from the last one, so few are needed."""
+    views_iterations: int = 6
+    """Of each fit. It goes on from the last one, so few are needed."""
 
     push: float = 0.09
     """The RMS of a soft goal's push, where it acts, if there are `usual_pushes`."""

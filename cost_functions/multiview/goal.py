@@ -28,9 +28,9 @@ class Multiview(Goal):
     name = "Multiview"
 
     def start(self, run: Run, latent: Tensor) -> Constraint:
-        if len(latent) < max(2, len(self.prompts)):
+        if len(latent) < (least := max(2, len(self.prompts))):
             raise ValueError(
-                f"Multiview needs a latent with a picture for each view, at least {max(2, len(self.prompts))}, but this "
+                f"Multiview needs a latent with a picture for each view, at least {least}, but this "
                 f"one has {len(latent)}. Raise its batch_size, or use Repeat Latent Batch."
             )
         return (PromptedViews if self.prompts else OneObject)(self, run)
@@ -53,8 +53,9 @@ class Multiview(Goal):
         errors = shrink_to(seen[:count], FINE) - shrink_to(shrink_to(pictures.clamp(0, 1), SHOWN).cpu(), FINE)
         claim = "Multiview: it is off from the one object that fits all the views best by {}."
         verdicts = [error_verdict(claim, error) for error in errors.split(1)]
+        between = resize(seen[count:], size, "bicubic").clamp(0, 1)  # an open arc has one fewer than it has views
         return [
-            Verdict(each.text, resize(each.misses, size), shown=resize(seen[count:], size, "bicubic")[item : item + 1])
+            Verdict(each.text, resize(each.misses, size), shown=between[item : item + 1])
             for item, each in enumerate(verdicts)
         ]
 
@@ -75,24 +76,32 @@ class OneObject(Constraint):
         return noise + (coarse[:1] - coarse)[..., : noise.shape[2], : noise.shape[3]]
 
     def correction(self, step: Step) -> Correction | None:
-        settings, turntable = self.run.settings, self.goal.turntable
+        settings = self.run.settings
         if step.next_sigma < settings.views_until or self.last - step.next_sigma < settings.views_gap:
             return None
-        iterations, self.last = settings.views_iterations * (1 if self.voxels.levels else 2), step.next_sigma
-        views = shrink_to(step.picture, COARSE if step.next_sigma > settings.views_fine else FINE).cpu()
-        rays = turntable.rays(turntable.azimuths(len(views)), views.shape[-2:])
-        # A view that another goal gives counts as much as all the rest.
-        weights = 1 + len(views) * (1 - step.free * torch.ones_like(step.denoised[:, :1])).mean((1, 2, 3)).cpu()
-        self.voxels.fit(views, rays, weights, settings.views_prior, iterations)
-        with torch.no_grad():
-            missed = self.voxels.render(rays, backdrop(views)) - views
-        # What is missed alike in every view is the grid's own bluntness, and no disagreement.
-        missed -= torch.einsum("v,vchw->chw", weights / weights.sum(), missed)
-        wanted = step.picture + resize(missed.to(step.picture), step.picture.shape[-2:], "bicubic")
-        delta = step.codec.encode(wanted.clamp(0, 1)) - step.codec.encode(step.picture)
+        self.last, picture = step.next_sigma, step.picture
+        views = shrink_to(picture, COARSE if step.next_sigma > settings.views_fine else FINE).cpu()
+        given = (1 - step.free * torch.ones_like(step.denoised[:, :1])).mean((1, 2, 3)).cpu()
+        wanted = picture + resize(self._disagreement(views, given).to(picture), picture.shape[-2:], "bicubic")
+        delta = step.codec.encode(wanted.clamp(0, 1)) - step.codec.encode(picture)
         # All the noise is kept: it remembers what the model refused, so that the next pull adds to this one.
         none = delta.new_zeros(())
         return Correction(step.free * delta, none, none + 1, none)
+
+    def _disagreement(self, views: Tensor, given: Tensor) -> Tensor:
+        """r. A view that another goal has `given` counts as much as all the rest."""
+        settings, turntable, trust = self.run.settings, self.goal.turntable, torch.ones(len(views))
+        rays = turntable.rays(turntable.azimuths(len(views)), views.shape[-2:])
+        iterations = settings.views_iterations * (1 if self.voxels.levels else 2)
+        for _ in range(2):  # the second fit follows the views that agree, or two camps would tie on their mean
+            weights = trust + len(views) * given
+            self.voxels.fit(views, rays, weights, settings.views_prior, iterations)
+            with torch.no_grad():
+                missed = self.voxels.render(rays, backdrop(views)) - views
+            errors = missed.square().mean((1, 2, 3)) + 1e-6
+            trust = (errors.min() / errors) ** 2
+        # What is missed alike in every view is the grid's own bluntness, and no disagreement.
+        return missed - torch.einsum("v,vchw->chw", weights / weights.sum(), missed)
 
 
 class PromptedViews(OneObject, DenoiserWrapper):
