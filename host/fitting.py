@@ -34,7 +34,10 @@ def fitted(guidance: Guidance, samples: Tensor, items: Sequence[int] | None = No
     links = tuple(_fitted(link, samples) if link.strength or id(link.canvas) in sizing else link for link in links)
     if guidance.has_turntable:
         if guidance.stitch or guidance.tiles:
-            raise ValueError("Multiview needs whole views. Set focus to whole, and scale to a whole number.")
+            raise ValueError(
+                "Multiview cannot go with a crop or tiles. Shrink the picture to the model's size or set focus to "
+                "whole, and make scale a whole number."
+            )
         links = tuple(_among_views(link, len(samples), items[0] if items else 0) for link in links)
     return replace(guidance, links=links)
 

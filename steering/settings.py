@@ -22,7 +22,7 @@ class Settings:
     colour_until: float = 0.4
     """Under this sigma, a model no longer mends a wrong hue."""
 
-    views_shared: int = 16
+    views_shared: int = 4
     """Views share their noise down to blocks of which this many span a picture."""
     views_gap: float = 0.04
     """As `inpaint_gap`."""
@@ -30,8 +30,11 @@ class Settings:
     """Under this sigma the object is fitted in finer voxels."""
     views_until: float = 0.2
     """Under this one a model adds only detail that the voxels cannot hold, and no longer cleans a pull."""
-    views_prior: float = 0.4
-    """How much the fit prefers an object that is alike all round. With less, it paints each side as another object."""
+    views_prior: float = 0.3
+    """How much the fit prefers an object that is alike all round, so that it cannot paint each side as another."""
+    views_discord: float = 0.01
+    """The power by which views of different objects miss a fit. Under it that preference fades, or it would erase
+    whatever sticks out."""
     views_iterations: int = 6
     """Of each fit. It goes on from the last one, so few are needed."""
 

@@ -53,6 +53,11 @@ UNET |= {
     "legacy": False,
 }
 SDXL = UNET | {"num_classes": "sequential", "adm_in_channels": 768 + 1536, "use_linear_in_transformer": True}
+ZERO123 = UNET | {"in_channels": 8, "context_dim": 768}
+SV3D = UNET | {"in_channels": 8, "num_classes": "sequential", "adm_in_channels": 1280, "context_dim": 768}
+SV3D |= {"use_linear_in_transformer": True, "use_temporal_resblock": True, "use_temporal_attention": True}
+SV3D |= {"extra_ff_mix_layer": True, "use_spatial_context": True, "merge_strategy": "learned_with_images"}
+SV3D |= {"merge_factor": 0.0, "video_kernel_size": [3, 1, 1], "model_channels": 64}
 
 
 def only(parameters, options, name):
@@ -118,14 +123,16 @@ FAMILIES = {
     "SD 1.5 inpainting": (models.SD15, UNET | {"in_channels": 9}, sd_vae, False),
     "SDXL": (models.SDXL, SDXL, sd_vae, False),
 }
+VIEW_MODELS = {"Zero123": (models.Stable_Zero123, ZERO123, sd_vae, False), "SV3D": (models.SV3D_p, SV3D, sd_vae, False)}
 
 
 @torch.inference_mode()
 def build(demo, name):
-    configuration, options, make_vae, refers = FAMILIES[name]
+    configuration, options, make_vae, refers = (FAMILIES | VIEW_MODELS)[name]
+    projection = {"cc_projection.weight": torch.randn(768, 772) / 28, "cc_projection.bias": torch.zeros(768)}
     config = configuration(options)
     config.set_inference_dtype(torch.float32, None)
-    model, vae = config.get_model({}), make_vae() if make_vae else demo.rig.vae
+    model, vae = config.get_model(projection if name == "Zero123" else {}), make_vae() if make_vae else demo.rig.vae
     model.diffusion_model.load_state_dict(randomised(model.diffusion_model))
     patcher = comfy.model_patcher.ModelPatcher(model, demo.rig.model.load_device, demo.rig.model.offload_device)
     extras = {"reference_latents": [vae.encode(demo.image()[:, :32, :32])]} if refers else {}

@@ -68,6 +68,14 @@ def test_the_hosts_other_placements(encoders, faults):
     assert faults == set()
 
 
+def test_a_turntable(faults):
+    studio = Studio.load()
+    views = nodes.MultiviewGuidance.execute(studio.rig.vae, 1.0, prompts=studio.rig.encode("rose"))[0]
+    guidance, latent = studio.guide(studio.image()[:, :16, :16], guidance=views)
+    samples = studio.sample(guidance, {"samples": torch.cat([latent["samples"]] * 2)}, 2)
+    assert nodes.FlowChefDecode.execute(samples, studio.rig.vae, guidance)[0].device != DEVICE and faults == set()
+
+
 def test_crops_tiles_and_chains(faults):
     studio = Studio.load()
     image, speck = studio.image(), F.pad(hole(40, 40), (0, 88, 88, 0))

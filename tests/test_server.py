@@ -24,6 +24,7 @@ PUBLIC = {
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "SourceHoldGuidance": ("vae image strength colour geometry allow_changes mask guidance", "FLOWCHEF_GUIDANCE"),
+    "MultiviewGuidance": ("vae strength elevation arc prompts guidance", "FLOWCHEF_GUIDANCE"),
     "AnchoredIDGuidance": (f"vae encoder reference {WISH} rigid reference_mask guidance", "FLOWCHEF_GUIDANCE"),
     "StyleGuidance": (f"vae encoder reference {WISH} guidance", "FLOWCHEF_GUIDANCE"),
     "ClassifierGuidance": (f"vae encoder class_name direction {WISH} guidance", "FLOWCHEF_GUIDANCE"),

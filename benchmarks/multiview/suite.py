@@ -63,10 +63,10 @@ def _psnr(a: Tensor, b: Tensor) -> float:
     return float(-10 * F.mse_loss(a, b).log10())
 
 
-def exact_views(method: MakeMethod, strength: float, steps: int, seed: int) -> Tensor:
+def exact_views(method: MakeMethod, strength: float, steps: int, seed: int, *others: Aim) -> Tensor:
     noise = torch.randn(VIEWS, 3, FINE, FINE, generator=torch.Generator().manual_seed(seed))
     aim = Aim(replace(GOAL, prompts=range(VIEWS)), noise, strength)
-    return PIXELS.decode(sampled(method, [aim], PIXELS, Exact, noise, steps, seed)).clamp(0, 1)
+    return PIXELS.decode(sampled(method, [aim, *others], PIXELS, Exact, noise, steps, seed)).clamp(0, 1)
 
 
 def nearest_solids(views: Tensor) -> list[int]:

@@ -65,6 +65,8 @@ class OneObject(Constraint):
 
     def __init__(self, goal: Multiview, run: Run) -> None:
         self.goal, self.run, self.voxels, self.last = goal, run, Voxels(), math.inf
+        self.discord = run.settings.views_discord / 5
+        """The power of what the last fit could not explain."""
 
     def first_noise(self, noise: Tensor) -> Tensor:
         """All views get the first one's coarse noise, and so set out for one object. Each view's noise stays white.
@@ -95,11 +97,12 @@ class OneObject(Constraint):
         iterations = settings.views_iterations * (1 if self.voxels.levels else 2)
         for _ in range(2):  # the second fit follows the views that agree, or two camps would tie on their mean
             weights = trust + len(views) * given
-            self.voxels.fit(views, rays, weights, settings.views_prior, iterations)
+            prior = settings.views_prior * min(1, self.discord / settings.views_discord) ** 2
+            self.voxels.fit(views, rays, weights, prior, iterations)
             with torch.no_grad():
                 missed = self.voxels.render(rays, backdrop(views)) - views
-            errors = missed.square().mean((1, 2, 3)) + 1e-6
-            trust = (errors.min() / errors) ** 2
+            errors = missed.square().mean((1, 2, 3)) + settings.views_discord / 2
+            trust, self.discord = (errors.min() / errors) ** 2, float(missed.var(0, correction=0).mean())
         # What is missed alike in every view is the grid's own bluntness, and no disagreement.
         return missed - torch.einsum("v,vchw->chw", weights / weights.sum(), missed)
 
