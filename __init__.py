@@ -13,6 +13,8 @@ async def comfy_entrypoint() -> Any:
     from .host.contract import check_host
 
     check_host()
+    from .host.templates import order_templates
     from .nodes import FlowChef
 
+    order_templates()
     return FlowChef()

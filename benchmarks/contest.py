@@ -94,7 +94,7 @@ class Contest:
             (guidance,) = case.guide(vae=rig.vae, **{"strength": 1.0} | way.inputs).args
             if way.published_rate:
                 settings = "custom", way.published_rate, "Adam", 1e3, 1, 10000, "auto", way.backpropagate
-                (guidance,) = FlowChefPaperSettings.execute(guidance, *settings).args
+                (guidance,) = FlowChefPaperSettings.execute(*settings, guidance).args
             job = Job(rig, case.prompt, seed, guidance, case.latent or {"samples": self.empty}, denoise=case.denoise)
             samples = ours(job, way.steps or self.args.steps[0])
             result = to_picture(FlowChefDecode.execute({"samples": samples}, rig.vae, guidance)[0])

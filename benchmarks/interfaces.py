@@ -40,7 +40,7 @@ def _steered(rig: Rig, inputs: dict[str, Any], patch: bool) -> None:
         (model,) = FlowChefApply.execute(rig.model, guidance).args
         (samples,) = common_ksampler(model, 0, STEPS, rig.cfg, "euler", "simple", *conditions)
     else:
-        (samples,) = FlowChefSampler.execute(rig.model, guidance, *conditions, 0, STEPS, rig.cfg, "simple", 1.0).args
+        (samples,) = FlowChefSampler.execute(rig.model, *conditions, 0, STEPS, rig.cfg, "simple", 1.0, guidance).args
     FlowChefDecode.execute(samples, rig.vae, guidance)
 
 

@@ -35,7 +35,7 @@ def restored(rig: Rig, picture: Tensor, prompt: str, seed: int, **inputs: Any) -
     guidance, latent = DegradationLoss.execute(rig.vae, to_image(picture), strength=1.0, **inputs).args
     with metered() as cost:
         settings = rig.encode(prompt), rig.encode(""), latent, seed, STEPS, rig.cfg, "simple", 1.0
-        (samples,) = FlowChefSampler.execute(rig.model, guidance, *settings).args
+        (samples,) = FlowChefSampler.execute(rig.model, *settings, guidance).args
     return to_picture(FlowChefDecode.execute(samples, rig.vae, guidance)[0]), cost
 
 

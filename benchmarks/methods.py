@@ -134,7 +134,7 @@ def published(backpropagate: bool) -> Callable[[Job, int, float], Any]:
     def run(job: Job, steps: int, rate: float) -> Any:
         scale = 1e-3 if job.observation.operators[0].is_identity else 1e3  # Table 7
         (guidance,) = FlowChefPaperSettings.execute(
-            job.guidance, "custom", rate, "Adam", scale, 1, steps, "auto", backpropagate
+            "custom", rate, "Adam", scale, 1, steps, "auto", backpropagate, job.guidance
         ).args
         return job.ksampler(FlowChefApply.execute(job.rig.model, guidance)[0], steps, job.latent)
 

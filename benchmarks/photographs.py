@@ -46,7 +46,7 @@ def ours(rig: Rig, told: bool, damaged: Tensor, truth: Picture, damage: Damage, 
         rig.vae, to_image(damaged), damage.scale, greyscale=False, strength=1.0, **stated
     ).args
     inputs = rig.encode(truth.prompt), rig.encode(""), latent, seed + 1, STEPS, rig.cfg, "simple", 1.0
-    samples = FlowChefSampler.execute(rig.model, guidance, *inputs)[0]
+    samples = FlowChefSampler.execute(rig.model, *inputs, guidance)[0]
     return to_picture(FlowChefDecode.execute(samples, rig.vae, guidance)[0])
 
 

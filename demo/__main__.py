@@ -1,7 +1,6 @@
 """Restores five damaged photographs through a real ComfyUI server, and writes a before-and-after sheet."""
 
 import argparse
-import json
 import tempfile
 import time
 import webbrowser
@@ -16,11 +15,13 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 
 from ..cost_functions.restore.operators import Operator, blur_kernel
 from . import HERE, PICTURES, SIZE
+from .editor import prepare
 from .server import install, serve
 from .sheet import contact_sheet
 from .workflow import restoration, save_input
 
 SHEET = HERE.parent / "output" / "demo.png"
+KEPT = SHEET.with_suffix("")
 JOBS: list[tuple[str, tuple[slice, slice] | None, dict[str, Any]]] = [
     ("face_03", (slice(68, 104), slice(44, 84)), {}),
     ("rose_02", (slice(0, SIZE), slice(92, SIZE)), {}),
@@ -42,30 +43,30 @@ def damage(picture: Tensor, hole: tuple[slice, slice] | None, settings: dict[str
 
 def main() -> None:
     parser = argparse.ArgumentParser("dev.py demo", description=__doc__)
-    parser.add_argument("--serve", action="store_true", help="then leave the editor open on the first workflow")
+    parser.add_argument("--serve", action="store_true", help="then leave the editor open on the Inpaint template")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="flowchef-", ignore_cleanup_errors=True) as folder:
         base = Path(folder)
         install(base)
+        options = prepare(base, KEPT)
         rows: dict[str, list[Tensor]] = {"before": [], "after": [], "original": []}
         workflows = []
         for name, hole, settings in JOBS:
             original = pil_to_tensor(Image.open(PICTURES / f"{name}.png"))[None] / 255
             damaged, mask = damage(original, hole, settings)
-            file = save_input(base / "input" / f"{name}.png", damaged, mask)
+            file = save_input(KEPT / "input" / f"{name}.png", damaged, mask)
             workflows.append(restoration(file, name.partition("_")[0], steps=12, **settings))
             rows["before"].append(damaged)
             rows["original"].append(original)
-        (base / "custom_nodes" / "flowchef_demo" / "web" / "workflow.json").write_text(json.dumps(workflows[0]))
         print("Starting ComfyUI", flush=True)
-        with serve(base, "--cpu", "--preview-method", "latent2rgb") as server:
+        with serve(base, *options) as server:
             rows["after"] = [server.run(workflow)["result"] for workflow in workflows]
             SHEET.parent.mkdir(exist_ok=True)
             contact_sheet(rows, SHEET)
             print(f"Inpainted, outpainted, upscaled, deblurred and colourised: {SHEET}", flush=True)
             if args.serve:
                 server.request("/settings", {"Comfy.TutorialCompleted": True})
-                print(f"The editor is at {server.url}. Ctrl+C stops it, and discards what was saved in it.", flush=True)
+                print(f"The editor is at {server.url}. Ctrl+C stops it. What you save is kept in {KEPT}.", flush=True)
                 webbrowser.open(server.url)
                 with suppress(KeyboardInterrupt):
                     while True:

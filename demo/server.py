@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
+from safetensors.torch import save_file
 from torch import Tensor
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from . import HERE, MODEL, VAE
+from . import HERE, MODEL, NO_LORA, VAE
 
 PACK = "ComfyUI-FlowChef"
-PRODUCT = ["cost_functions", "example_workflows", "host", "networks", "nodes", "steering", "web"]
+PRODUCT = ["cost_functions", "example_workflows", "host", "networks", "nodes", "steering", "subgraphs", "web"]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -76,6 +77,7 @@ def install(base: Path) -> None:
     files = {
         HERE.parent / "__init__.py": packs / PACK,
         HERE / "__init__.py": packs / "flowchef_demo",
+        HERE / "stand_in.py": packs / "flowchef_demo",
         MODEL: base / "models" / "diffusion_models",
         VAE: base / "models" / "vae",
     }
@@ -83,6 +85,8 @@ def install(base: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, folder)
     (base / "input").mkdir()
+    (base / "models" / "loras").mkdir()
+    save_file({}, base / "models" / "loras" / NO_LORA)
 
 
 @contextmanager

@@ -45,4 +45,4 @@ def report(guidance: Guidance, vae: VAE, latent: dict[str, Any]) -> tuple[Tensor
             maps += [] if shown is None else [shown]
             lines.append(f"{'Crop' if guidance.stitch else 'Picture'} {item + 1}. " * (len(final) > 1) + text)
     lines += [f"{link.goal.name} did not act: {link.idle}." for link in guidance.links if not link.strength]
-    return to_image(torch.cat(maps) if maps else final).cpu(), "\n".join(lines)
+    return to_image(torch.cat(maps) if maps else final).cpu(), "\n".join(lines) or "No goal is connected."

@@ -3,7 +3,7 @@ from comfy_api.latest import io
 
 from ..host.chain import Socket, as_guidance
 from ..host.patch import steer
-from .schema import GuidanceSocket, schema
+from .schema import WANTED, schema
 
 
 class FlowChefApply(io.ComfyNode):
@@ -11,15 +11,15 @@ class FlowChefApply(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return schema(
             cls,
-            "Steer a model (FlowChef)",
-            "Makes a model follow a guidance under any sampler node.",
+            "Steer a model, for KSampler (FlowChef)",
+            "Makes a model follow a guidance under KSampler or any other sampler node.",
             [
                 io.Model.Input("model", tooltip="A flow or diffusion model, such as Flux, Qwen-Image, Wan or SDXL."),
-                GuidanceSocket.Input("guidance", tooltip="What the picture must satisfy."),
+                WANTED,
             ],
             [io.Model.Output(tooltip="The steered model. The original is unchanged.")],
         )
 
     @classmethod
-    def execute(cls, model: ModelPatcher, guidance: Socket) -> io.NodeOutput:
+    def execute(cls, model: ModelPatcher, guidance: Socket | None = None) -> io.NodeOutput:
         return io.NodeOutput(steer(model, as_guidance(guidance)))

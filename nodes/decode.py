@@ -26,5 +26,5 @@ class FlowChefDecode(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket) -> io.NodeOutput:
+    def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket | None = None) -> io.NodeOutput:
         return io.NodeOutput(*decode(as_guidance(guidance), vae, samples))

@@ -12,7 +12,7 @@ from ..host import images
 from ..host.chain import Socket, as_guidance, chain_brief
 from ..host.codec import timing_of
 from ..steering.timing import ONE_FRAME
-from .schema import EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
+from .schema import CONNECT_MASK, EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, PAINT_MASK, fraction, schema
 
 
 class DegradationLoss(io.ComfyNode):
@@ -20,7 +20,8 @@ class DegradationLoss(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return schema(
             cls,
-            "Restore: inpaint, upscale, deblur (FlowChef)",
+            # Older editors search only the words that begin in the first 30 characters.
+            "Restore (FlowChef): outpaint, colourise, inpaint, upscale, deblur",
             "Fills holes, enlarges, colourises, and removes the blur and noise that it measures.",
             [
                 MODEL_VAE,
@@ -132,8 +133,8 @@ class DegradationLoss(io.ComfyNode):
         hints = Hints(operator, None if noise < 0 else noise, blur_sigma < 0)
         if hints.is_empty and hole is None and not add_frames and strength and not as_guidance(guidance).has_turntable:
             raise ValueError(
-                "There is nothing to restore. Paint a mask, set blur_sigma to -1 to have blur and noise measured, "
-                "or set scale or greyscale."
+                f"There is nothing to restore. {CONNECT_MASK if mask is None else PAINT_MASK} Or set blur_sigma to -1 "
+                "to have blur and noise measured, or set scale or greyscale."
             )
         timing = timing_of(vae, count + add_frames) if video or add_frames else ONE_FRAME
         brief = Brief(picture, strength, hole, hints, region, region, painting, timing=timing)

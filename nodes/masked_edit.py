@@ -10,7 +10,7 @@ from ..cost_functions.edit.kinds import KINDS
 from ..cost_functions.edit.regions import Region
 from ..host import images
 from ..host.chain import Socket, chain_brief
-from .schema import EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, fraction, schema
+from .schema import EARLIER, FRAMING, GUIDANCE, LATENT, MODEL_VAE, PAINT_MASK, fraction, schema
 
 
 class MaskedEditGuidance(io.ComfyNode):
@@ -39,6 +39,12 @@ class MaskedEditGuidance(io.ComfyNode):
                 ),
                 EARLIER,
                 *FRAMING,
+                io.Boolean.Input(
+                    "find_if_empty",
+                    default=False,
+                    optional=True,
+                    tooltip="If the connected mask has nothing painted, find the place from the prompts.",
+                ),
             ],
             [GUIDANCE, LATENT],
             aliases=["edit", "replace object", "remove object", "recolor", "flowedit", "prompt to prompt"],
@@ -58,10 +64,13 @@ class MaskedEditGuidance(io.ComfyNode):
         guidance: Socket | None = None,
         megapixels: float = 1.0,
         focus: str = "auto",
+        find_if_empty: bool = False,
     ) -> io.NodeOutput:
         images.check_size(images.count(image, mask), *image.shape[1:3])
         picture, kind = images.to_picture(image), KINDS[preset]
         free = images.to_mask(mask, picture.shape[-2:])
+        if free is None and mask is not None and kind.is_local and strength and not find_if_empty:
+            raise ValueError(f"{PAINT_MASK} To have the place found from the prompts, switch on find_if_empty.")
         if free is None and not kind.is_local:
             free = torch.ones_like(picture[:1, :1])
         images.common_batch(image=len(picture), mask=1 if free is None else len(free))

@@ -15,7 +15,7 @@ class MultiviewGuidance(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return schema(
             cls,
-            "Multiview: one object from all sides (FlowChef)",
+            "Multiview (FlowChef): one object from all sides",
             "Takes the latent's batch as a turntable, and steers the views to show one 3D object.",
             [
                 MODEL_VAE,

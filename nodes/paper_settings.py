@@ -6,7 +6,7 @@ from ..cost_functions.published import Published
 from ..host.chain import Socket, as_guidance
 from ..steering.published.flowchef import OPTIMISERS, PaperSettings
 from ..steering.published.presets import PRESETS, Recipe
-from .schema import GuidanceSocket, schema
+from .schema import WANTED, GuidanceSocket, schema
 
 THROUGH_DECODER = {"auto": None, "latent": False, "through the decoder": True}
 
@@ -19,7 +19,6 @@ class FlowChefPaperSettings(io.ComfyNode):
             "Paper settings (FlowChef)",
             "Runs the algorithm as published, for study. Without this node, results are better and faster.",
             [
-                GuidanceSocket.Input("guidance", tooltip="What the picture must satisfy."),
                 io.Combo.Input(
                     "preset",
                     [*PRESETS, "custom"],
@@ -51,6 +50,7 @@ class FlowChefPaperSettings(io.ComfyNode):
                 io.Boolean.Input(
                     "backpropagate", default=False, tooltip="Take gradients through the model. Needs far more memory."
                 ),
+                WANTED,
             ],
             [
                 GuidanceSocket.Output(
@@ -62,7 +62,6 @@ class FlowChefPaperSettings(io.ComfyNode):
     @classmethod
     def execute(
         cls,
-        guidance: Socket,
         preset: str,
         learning_rate: float,
         optimizer: str,
@@ -71,6 +70,7 @@ class FlowChefPaperSettings(io.ComfyNode):
         last_step: int,
         cost_space: str,
         backpropagate: bool,
+        guidance: Socket | None = None,
     ) -> io.NodeOutput:
         recipe = Recipe(optimizer, learning_rate, loss_scale, loss_scale) if preset == "custom" else PRESETS[preset]
         settings = PaperSettings(recipe, inner_steps, last_step, THROUGH_DECODER[cost_space], backpropagate, preset)

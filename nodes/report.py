@@ -24,5 +24,5 @@ class FlowChefReport(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket) -> io.NodeOutput:
+    def execute(cls, samples: dict[str, Any], vae: VAE, guidance: Socket | None = None) -> io.NodeOutput:
         return io.NodeOutput(*report(as_guidance(guidance), vae, samples))

@@ -7,7 +7,7 @@ from nodes import common_ksampler
 
 from ..host.chain import Socket, as_guidance
 from ..host.patch import steer
-from .schema import GuidanceSocket, schema
+from .schema import WANTED, schema
 
 
 class FlowChefSampler(io.ComfyNode):
@@ -16,10 +16,9 @@ class FlowChefSampler(io.ComfyNode):
         return schema(
             cls,
             "Steered sampler (FlowChef)",
-            "KSampler with euler, steered by a guidance.",
+            "KSampler with euler, steered by a guidance. To keep a sampler node of your own, use Steer a model.",
             [
                 io.Model.Input("model", tooltip="A flow or diffusion model, such as Flux, Qwen-Image, Wan or SDXL."),
-                GuidanceSocket.Input("guidance", tooltip="What the picture must satisfy."),
                 io.Conditioning.Input("positive", tooltip="Describes the whole finished picture."),
                 io.Conditioning.Input("negative", tooltip="What to avoid. Not used at cfg 1."),
                 io.Latent.Input("latent_image", tooltip="The guidance node's latent, or another of the same size."),
@@ -36,6 +35,7 @@ class FlowChefSampler(io.ComfyNode):
                 io.Float.Input(
                     "denoise", default=1.0, min=0.0, max=1.0, step=0.01, tooltip="Under 1 keeps more of latent_image."
                 ),
+                WANTED,
             ],
             [io.Latent.Output(tooltip="The result, for Exact decode or VAE Decode.")],
         )
@@ -44,7 +44,6 @@ class FlowChefSampler(io.ComfyNode):
     def execute(
         cls,
         model: ModelPatcher,
-        guidance: Socket,
         positive: list[Any],
         negative: list[Any],
         latent_image: dict[str, Any],
@@ -53,6 +52,7 @@ class FlowChefSampler(io.ComfyNode):
         cfg: float,
         scheduler: str,
         denoise: float,
+        guidance: Socket | None = None,
     ) -> io.NodeOutput:
         latent = dict(latent_image)
         steered = steer(model, as_guidance(guidance), latent)

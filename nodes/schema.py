@@ -10,6 +10,8 @@ EncoderSocket = io.Custom("FLOWCHEF_ENCODER")
 
 MODEL_VAE = io.Vae.Input("vae", tooltip="The model's VAE.")
 EARLIER = GuidanceSocket.Input("guidance", optional=True, tooltip="Another guidance to satisfy as well.")
+# Optional, so that a graph still runs when its only goal is bypassed or muted.
+WANTED = GuidanceSocket.Input("guidance", optional=True, tooltip="What the picture must satisfy.")
 GUIDANCE = GuidanceSocket.Output(display_name="guidance", tooltip="For the sampler and for Exact decode.")
 LATENT = io.Latent.Output("latent", tooltip="The latent to start from, at the size of the result.")
 FRAMING = [
@@ -33,8 +35,10 @@ FRAMING = [
 RESULT = [
     io.Latent.Input("samples", tooltip="The sampler's result."),
     MODEL_VAE,
-    GuidanceSocket.Input("guidance", tooltip="The guidance that steered the sampler."),
+    GuidanceSocket.Input("guidance", optional=True, tooltip="The guidance that steered the sampler."),
 ]
+CONNECT_MASK = "No mask is connected: to inpaint, connect the MASK output of Load Image to the mask input."
+PAINT_MASK = 'The mask is empty: right-click the picture, choose "Open in MaskEditor | Image Canvas", paint and save.'
 
 
 def schema(

@@ -19,7 +19,7 @@ class SourceHoldGuidance(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         return schema(
             cls,
-            "Hold the source: no shift, zoom or tint (FlowChef)",
+            "Hold the source (FlowChef): no shift, zoom or tint",
             "Keeps an edit model or an upscaler in line with its source, and lets the intended change through.",
             [
                 MODEL_VAE,

@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import cache, partial
+from types import SimpleNamespace
 from unittest import mock
 
 import comfy.controlnet
@@ -123,6 +124,7 @@ FAMILIES = {
     "SD 1.5 inpainting": (models.SD15, UNET | {"in_channels": 9}, sd_vae, False),
     "SDXL": (models.SDXL, SDXL, sd_vae, False),
 }
+VISION = SimpleNamespace(encode_image=lambda _: SimpleNamespace(image_embeds=torch.ones(1, 768)))
 VIEW_MODELS = {"Zero123": (models.Stable_Zero123, ZERO123, sd_vae, False), "SV3D": (models.SV3D_p, SV3D, sd_vae, False)}
 
 

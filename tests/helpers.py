@@ -62,7 +62,7 @@ def paper_inputs(**changes):
 
 
 def paper(guidance, **changes):
-    return FlowChefPaperSettings.execute(guidance, **paper_inputs(**changes))[0]
+    return FlowChefPaperSettings.execute(guidance=guidance, **paper_inputs(**changes))[0]
 
 
 @dataclass
@@ -102,7 +102,7 @@ class Studio:
     @torch.inference_mode()
     def sample(self, guidance, latent, steps=4, seed=1, subject="face", denoise=1.0):
         inputs = (*self.prompts(subject), latent, seed, steps, self.rig.cfg, "simple", denoise)
-        return FlowChefSampler.execute(self.rig.model, guidance, *inputs)[0]
+        return FlowChefSampler.execute(self.rig.model, *inputs, guidance)[0]
 
     @torch.inference_mode()
     def ksampler(self, guidance, latent, steps=4, seed=1, subject="face", sampler="euler", model=None, **options):

@@ -43,7 +43,7 @@ def test_every_node_has_a_description_tooltips_and_a_page(kind):
     schema = kind.define_schema()
     page = (ROOT / "web" / "docs" / f"{schema.node_id}.md").read_text("utf-8")
     assert schema.description and all(each.tooltip for each in [*schema.inputs, *schema.outputs])
-    assert page.startswith(f"# {schema.display_name.removesuffix(' (FlowChef)')}\n")
+    assert page.startswith(f"# {schema.display_name.replace(' (FlowChef)', '')}\n")
     assert [each.id for each in schema.inputs if f"`{each.id}`" not in page] == []
 
 

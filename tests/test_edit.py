@@ -97,7 +97,7 @@ def test_the_found_mask_costs_8_calls_is_shown_and_holds_the_rest(demo):
     source = torch.tensor([0.2, 0.3, 0.15]).repeat(1, 128, 128, 1)
     source[:, 64:, :64] = demo.image("daisy_01")[:, ::2, ::2]
     with metered() as cost:
-        image, free = edited(demo, demo.edit(source, "daisy", mask=torch.zeros(64, 64)))
+        image, free = edited(demo, demo.edit(source, "daisy", mask=torch.zeros(64, 64), find_if_empty=True))
     assert cost["calls"] == 2 * 6 + 8
     assert free[:, 64:, :64].mean() > 2 * free[:, :64].mean() and 0.1 < free.mean() < 0.6
     assert torch.equal(image[free == 0], source[free == 0])

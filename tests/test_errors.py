@@ -14,8 +14,8 @@ GREY = torch.full((1, 32, 32, 3), 0.5)
 @pytest.mark.parametrize(
     ("image", "inputs", "message"),
     [
-        (GREY, {}, "nothing to restore"),
-        (GREY, {"mask": torch.zeros(1, 64, 64)}, "nothing to restore"),
+        (GREY, {}, "nothing to restore. No mask is connected"),
+        (GREY, {"mask": torch.zeros(1, 64, 64)}, "nothing to restore. The mask is empty"),
         (GREY.expand(3, -1, -1, -1), {"mask": hole().expand(2, -1, -1)}, "image has 3, mask has 2"),
         (GREY * torch.nan, {"scale": 2}, "image holds NaN"),
         (GREY, {"mask": hole() * torch.nan}, "mask holds NaN"),

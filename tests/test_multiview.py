@@ -1,7 +1,6 @@
 """A batch of views becomes one object: on the exact denoiser of a set of solids, and through the host."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import nodes
 import pytest
@@ -121,8 +120,7 @@ def test_a_restored_picture_is_the_first_view_and_no_other(demo, damage):
 @pytest.mark.parametrize("name", families.VIEW_MODELS)
 def test_the_hosts_view_conditioned_models_are_steered(demo, name):
     rig = families.build(demo, name).rig
-    vision = SimpleNamespace(encode_image=lambda _: SimpleNamespace(image_embeds=torch.ones(1, 768)))
-    given = vision, demo.image(), rig.vae, 32, 32, 4, 0
+    given = families.VISION, demo.image(), rig.vae, 32, 32, 4, 0
     if name == "SV3D":
         made = SV3D_Conditioning.execute(*given).args
     else:

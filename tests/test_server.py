@@ -20,7 +20,7 @@ PUBLIC = {
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "MaskedEditGuidance": (
-        "vae image source preset strength structure mask target guidance megapixels focus",
+        "vae image source preset strength structure mask target guidance megapixels focus find_if_empty",
         "FLOWCHEF_GUIDANCE LATENT",
     ),
     "SourceHoldGuidance": ("vae image strength colour geometry allow_changes mask guidance", "FLOWCHEF_GUIDANCE"),
@@ -33,11 +33,11 @@ PUBLIC = {
     "FlowChefFindFaces": ("encoder image", "MASK"),
     "FlowChefPaperModel": ("model kind", "MODEL"),
     "FlowChefReport": ("samples vae guidance", "IMAGE STRING"),
-    "FlowChefSampler": ("model guidance positive negative latent_image seed steps cfg scheduler denoise", "LATENT"),
+    "FlowChefSampler": ("model positive negative latent_image seed steps cfg scheduler denoise guidance", "LATENT"),
     "FlowChefApply": ("model guidance", "MODEL"),
     "FlowChefDecode": ("samples vae guidance", "IMAGE MASK MASK"),
     "FlowChefPaperSettings": (
-        "guidance preset learning_rate optimizer loss_scale inner_steps last_step cost_space backpropagate",
+        "preset learning_rate optimizer loss_scale inner_steps last_step cost_space backpropagate guidance",
         "FLOWCHEF_GUIDANCE",
     ),
 }

@@ -1,16 +1,18 @@
-// Opens the demo's workflow, which `dev.py demo` writes beside this file, once the editor has its first graph.
+// On the first visit, opens the demo's workflow: the user's own, if one was saved under its name.
+import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 
-let opened = false;
+const NAME = "FlowChef demo";
 
 app.registerExtension({
   name: "FlowChef.demo",
   afterConfigureGraph() {
-    if (opened) return;
-    opened = true;
+    if (localStorage.getItem(NAME)) return; // the editor itself brings back what was open
+    localStorage.setItem(NAME, "opened");
     setTimeout(async () => {
-      const response = await fetch(new URL("workflow.json", import.meta.url));
-      await app.loadApiJson(await response.json(), "FlowChef demo");
+      const saved = await api.getUserData(`workflows/${NAME}.json`);
+      const response = saved.ok ? saved : await fetch(new URL("workflow.json", import.meta.url));
+      await app.loadGraphData(await response.json(), true, true, NAME);
     }, 500);
   },
 });

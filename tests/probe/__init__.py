@@ -7,6 +7,7 @@ import runpy
 import sys
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import comfy.model_management
 import folder_paths
@@ -60,6 +61,14 @@ def Family(name):
     torch.manual_seed(0)
     rig = _families().build(_families().Studio.load(), name).rig
     return rig.model, rig.vae, rig.encode("face")
+
+
+@node("MODEL CLIP VAE CLIP_VISION", name="STRING")
+def Checkpoint(name):
+    """A family with what stands in for its encoders of text and of pictures."""
+    model, vae, prompt = Family(name)
+    clip = SimpleNamespace(tokenize=lambda text: text, encode_from_tokens_scheduled=lambda _: prompt)
+    return model, clip, vae, _families().VISION
 
 
 @node("CONTROL_NET", model="MODEL")
