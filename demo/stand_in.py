@@ -9,6 +9,20 @@ CLASSES = ["daisy", "dandelion", "rose", "sunflower", "tulip", "face"]
 MODEL_FILE, VAE_FILE = "flowchef_demo.safetensors", "flowchef_demo_vae.safetensors"
 
 
+def narrowed(vae: Any) -> Any:
+    """The demo VAE without the zeros that pad its file to a TAESD. It gives the same pictures several times as fast."""
+    network = vae.first_stage_model
+    for name, module in [*network.named_modules()]:
+        if hasattr(module, "fuse") and not module.conv[0].weight.any():
+            network.set_submodule(name, module.fuse)  # a block of zeros leaves only its last ReLU
+    for conv in (each for each in network.modules() if isinstance(each, torch.nn.Conv2d)):
+        outputs, inputs = (int(conv.weight.transpose(0, axis).flatten(1).any(1).sum()) for axis in (0, 1))
+        conv.weight.data = conv.weight[:outputs, :inputs].clone()
+        if conv.bias is not None:
+            conv.bias.data = conv.bias[:outputs].clone()
+    return vae
+
+
 class Words:
     """Stands in for a text encoder. The demo model knows six subjects, and takes the first that a prompt names."""
 
@@ -55,4 +69,4 @@ class FlowChefDemoModel:
             return x - sigma.view(-1, 1, 1, 1) * network(x.to(network.dtype), 1000 * sigma, **prompt)
 
         model.set_model_unet_function_wrapper(denoise)
-        return model, Words(), VAELoader().load_vae(VAE_FILE)[0]
+        return model, Words(), narrowed(VAELoader().load_vae(VAE_FILE)[0])

@@ -13,7 +13,7 @@ LOADERS |= {"CheckpointLoaderSimple", "ImageOnlyCheckpointLoader"}
 SOCKETS = ["MODEL", "CLIP", "VAE", "CLIP_VISION"]
 MASKED = "masked.png"
 NEED_OTHER_MODELS = {"LoadVideo", "ImageOnlyCheckpointLoader"}
-NOTE = f"**The demo model** draws {SIZE} pixels, and knows these words: {', '.join(CLASSES)}.\n\n"
+NOTE = f"### The demo model draws {SIZE} pixels, and knows these words: {', '.join(CLASSES)}.\n\n"
 
 
 def with_weights(workflow: Workflow, kind: str = "FlowChefDemoModel", values: Sequence[str] = ()) -> None:

@@ -34,10 +34,13 @@ def test(python: Path, pytest_arguments: list[str]) -> None:
         shutil.copy(ROOT / "__init__.py", Path(folder, "flowchef"))
         options = ("--config-file", ROOT / "pyproject.toml", "--cache-dir", python.parent.parent / "mypy")
         run(python, "-m", "mypy", *options, "flowchef", cwd=Path(folder))
+    pytest(python, "-m", "not browser", "--dist=loadfile", *pytest_arguments)
+
+
+def pytest(python: Path, *arguments: str) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # the models are small, so processes gain more than threads do
     os.environ["MALLOC_MMAP_THRESHOLD_"] = os.environ["MALLOC_TRIM_THRESHOLD_"] = str(2**28)  # glibc then reuses memory
-    shared = "--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"
-    run(python, "-m", "pytest", "-m", "not browser", *shared, *pytest_arguments, cwd=ROOT)
+    run(python, "-m", "pytest", "--numprocesses=logical", "--maxprocesses=4", *arguments, cwd=ROOT)
 
 
 def main() -> None:
@@ -52,7 +55,7 @@ def main() -> None:
     if args.command == "test":
         test(python, args.arguments)
     elif args.command == "browser":
-        run(python, "-m", "pytest", "-m", "browser", *args.arguments, cwd=ROOT)
+        pytest(python, "-m", "browser", *args.arguments)
     else:
         run(python, ROOT / "scripts" / "bootstrap.py", MODULES[args.command], *args.arguments)
 

@@ -50,7 +50,7 @@ BLUEPRINT = """name => {
     const { nodes, definitions } = STORE('subgraph').getBlueprint(definition.name);
     const items = { nodes, subgraphs: definitions.subgraphs };
     const [node] = app.canvas._deserializeItems(items, { position: [970, 0] }).nodes.values();
-    const old = ["DegradationLoss", "FlowChefSampler", "FlowChefDecode"].map(kind => app.graph.findNodesByType(kind)[0]);
+    const old = app.graph.nodes.filter(each => /DegradationLoss|FlowChefSampler|FlowChefDecode/.test(each.type));
     for (const each of old) each.inputs.forEach((input, slot) => {
         const link = each.getInputLink(slot), own = node.findInputSlot(input.name);
         if (link && own >= 0) app.graph.getNodeById(link.origin_id).connect(link.origin_slot, node, own);
@@ -80,6 +80,13 @@ class Editor:
         yield
         self.page.wait_for_function("() => app.graph.nodes.length > 0 && !app.configuringGraph")
         self.page.wait_for_timeout(300)
+
+    @contextmanager
+    def undrawn(self):
+        """Drawing with no GPU would take a core from the server."""
+        self.page.evaluate("() => { app.canvas.pause_rendering = true }")
+        yield
+        self.page.evaluate("() => { app.canvas.pause_rendering = false }")
 
     def browse(self):
         self.page.evaluate("() => app.extensionManager.command.execute('Comfy.BrowseTemplates')")

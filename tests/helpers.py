@@ -7,6 +7,7 @@ import nodes
 import torch
 
 from flowchef.benchmarks import rig
+from flowchef.demo.stand_in import narrowed
 from flowchef.nodes import (
     DegradationLoss,
     FlowChefApply,
@@ -74,7 +75,8 @@ class Studio:
     def load(cls, *arguments):
         parser = argparse.ArgumentParser()
         rig.add_arguments(parser)
-        return cls(rig.load(parser.parse_args(map(str, arguments))))
+        loaded = rig.load(parser.parse_args(map(str, arguments)))
+        return cls(loaded if arguments else replace(loaded, vae=narrowed(loaded.vae)))
 
     def image(self, name="face_00"):
         return next(picture for picture in self.rig.report if picture.name == name).pixels.movedim(1, -1)

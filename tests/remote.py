@@ -29,7 +29,7 @@ class Nodes:
 
 
 N = Nodes()
-MODEL, VAE = N.UNETLoader(unet_name=demo.MODEL.name, weight_dtype="default"), N.VAELoader(vae_name=demo.VAE.name)
+MODEL, VAE = N.UNETLoader(unet_name=demo.MODEL.name, weight_dtype="default"), N.FlowChefDemoModel()[2]
 
 
 @dataclass(frozen=True)

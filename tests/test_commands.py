@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 from flowchef import demo
+from flowchef.demo import VAE
 from flowchef.scripts import environment
 from flowchef.scripts.bootstrap import ROOT
+from helpers import Studio
 
 
 def run(*arguments):
@@ -48,6 +51,14 @@ def test_the_demo_writes_its_sheet_and_nothing_into_the_host():
     sheet = run("demo").rpartition(": ")[2].strip()
     assert Image.open(sheet).height > 3 * demo.SIZE
     assert files() == before
+
+
+@torch.inference_mode()
+def test_the_demo_vae_is_the_same_without_its_padding(demo):
+    whole = Studio.load("--vae", VAE)
+    latent = whole.encode(demo.image())
+    torch.testing.assert_close(demo.encode(demo.image())["samples"], latent["samples"], atol=1e-4, rtol=0)
+    torch.testing.assert_close(demo.decode(latent), whole.decode(latent), atol=1e-4, rtol=0)
 
 
 def test_the_demo_is_at_most_20_megabytes():

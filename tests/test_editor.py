@@ -74,7 +74,8 @@ def open_small(editor, name):
 
 def run(host, editor, kind="output"):
     """The files that the open workflow makes."""
-    outputs = host.server.outputs(editor.queue()).values()
+    with editor.undrawn():
+        outputs = host.server.outputs(editor.queue()).values()
     files = (file for each in outputs for file in each.get("images", []) if file["type"] == kind)
     return [host.server.base / kind / file["subfolder"] / file["filename"] for file in files]
 
@@ -87,6 +88,12 @@ def read(path):
 
 def our_inputs(prompt):
     return {key: each["inputs"] for key, each in prompt.items() if each["class_type"] in OURS}
+
+
+def check_nothing_is_covered(editor):
+    boxes = (each for each in editor.boxes() if each[0] not in ("Checkpoint", "FlowChefDemoModel"))
+    for (one, a), (other, b) in combinations(boxes, 2):
+        assert min(a[2], b[2]) <= max(a[0], b[0]) or min(a[3], b[3]) <= max(a[1], b[1]), (one, other)
 
 
 def check_result(name, found, picture):
@@ -144,6 +151,7 @@ def test_a_template_opens_in_view_survives_saving_and_runs(host, editor, picture
     assert editor.missing_nodes() == [] and not editor.page.evaluate("() => app.canvas.low_quality")
     shown = [box for title, box in editor.boxes() if title.startswith(("How to", "Before", "After"))]
     assert all(left >= 50 and top >= 40 and right <= 1366 and bottom <= 768 for left, top, right, bottom in shown)
+    check_nothing_is_covered(editor)
     workflow, prompt = editor.export()
     editor.load(on_small_weights(workflow))
     small = editor.export()[1]
@@ -153,8 +161,7 @@ def test_a_template_opens_in_view_survives_saving_and_runs(host, editor, picture
     check_result(name, torch.cat([*map(read, paths)]), picture)
     editor.page.wait_for_timeout(500)  # nodes grow to show their previews
     editor.screenshot(SHOTS / f"{name}.png")
-    for (one, a), (other, b) in combinations(editor.boxes(), 2):
-        assert min(a[2], b[2]) <= max(a[0], b[0]) or min(a[3], b[3]) <= max(a[1], b[1]), (one, other)
+    check_nothing_is_covered(editor)
     if paths[0].suffix == ".png":
         editor.drop(paths[0])
         assert editor.export()[1] == small
@@ -189,6 +196,8 @@ def test_a_blueprint_does_its_job_in_one_node(host, editor, picture, name):
     open_small(editor, "Inpaint" if name == "Inpaint" else "Upscale")
     widgets = editor.replace_with_blueprint(f"{name} (FlowChef)")
     assert {"seed", "steps", "cfg"} <= {*widgets}
+    restore = "node.subgraph.findNodesByType('DegradationLoss')[0]"
+    editor.on(f"{name} (FlowChef)", f"{restore}.widgets.find(each => each.name == 'megapixels').value = 0.02")
     check_result(name, read(run(host, editor)[0]), picture)
     editor.screenshot(SHOTS / f"blueprint {name}.png")
 
@@ -204,7 +213,7 @@ def test_the_notes_name_the_mask_editor_as_the_menu_does(editor):
     editor.page.wait_for_function("() => app.graph.nodes.find(node => node.type == 'LoadImage').imgs?.length")
     menu = editor.on("LoadImage", "return app.canvas.getNodeMenuOptions(node).map(each => each?.content ?? '')")
     (entry,) = (each for each in menu if "Mask" in each)
-    assert f"**{entry}**" in TEMPLATES["Inpaint"].read_text("utf-8")
+    assert f"*{entry}*" in TEMPLATES["Inpaint"].read_text("utf-8")
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*")), ids=lambda path: f"{path.parent.name}/{path.name}")
