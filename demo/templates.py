@@ -55,7 +55,7 @@ def for_demo(workflow: Workflow) -> None:
     for node in workflow["nodes"]:
         title, values = node.get("title", ""), node.get("widgets_values")
         if node["type"] == "MarkdownNote":
-            values[0] = NOTE + values[0]
+            node["title"], values[0] = "How to use", NOTE + values[0]
         elif node["type"] == "LoadImage" and "paint" in title:
             values[0] = MASKED
         elif "TextEncode" in node["type"] and not title.startswith("Negative"):

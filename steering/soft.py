@@ -84,11 +84,7 @@ class RunningLoss:
         self.cells = 1.0 if self.mask is None else run.codec.cells(self.mask).to(device)
         steps, (start, end) = len(run.sigmas) - 1, goal.window
         inside = [place for place in range(steps) if start - 1e-6 <= place / steps < end - 1e-6]
-        if not inside:
-            raise ValueError(
-                f"{goal.loss.name} would never steer: none of the {steps} steps begins between start_percent "
-                f"({start:g}) and end_percent ({end:g}). Widen them, or take more steps."
-            )
+        inside = inside or [min(int(start * steps), steps - 1)]  # a window within one step gets that step
         self.top, self.bottom = run.sigmas[inside[0]] + 1e-5, run.sigmas[inside[-1] + 1] + 1e-5
         # However noisy the steps are, it waits for no more than half of them.
         self.first = max(goal.loss.first_sigma + 1e-4, run.sigmas[inside[(len(inside) - 1) // 2]] + 1e-5)

@@ -156,10 +156,12 @@ def test_a_soft_goal_steers_on_any_schedule(host, demo, shift, steps, window):
     assert psnr(on, off) < 45
 
 
-def test_a_window_that_holds_no_step_is_an_error(host, demo):
-    guidance = host.soft("StyleGuidance", "dino", reference=three(demo)[:1], start_percent=0.3, end_percent=0.45)
-    with pytest.raises(RuntimeError, match="Style would never steer: none of the 4 steps"):
-        host.run(guidance, empty(6))
+def test_a_window_within_one_step_gets_that_step(host, demo):
+    def run(**inputs):
+        return host.run(host.soft("StyleGuidance", "dino", reference=three(demo)[:1], **inputs), empty(6))
+
+    within = run(start_percent=0.3, end_percent=0.45)
+    assert torch.equal(within, run(start_percent=0.25, end_percent=0.5)) and not torch.equal(within, run(strength=0.0))
 
 
 def test_the_report_gives_no_score_over_nothing(host, image):

@@ -9,7 +9,8 @@ import torch
 from flowchef.host.chain import both
 from flowchef.host.parametrisation import NOT_FOR_FLOWS
 from flowchef.host.patch import steer
-from helpers import hole, psnr
+from flowchef.nodes import FlowChefDecode, FlowChefReport
+from helpers import hole, paper, psnr
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,16 @@ def error_outside_the_hole(result, latent):
 
 def test_the_sampler_is_the_patch_under_euler(demo, job):
     assert same(demo.sample(*job), demo.ksampler(*job))
+
+
+@torch.inference_mode()
+def test_with_no_guidance_every_node_is_the_stock_one(demo):
+    latent = demo.encode(demo.image()[:, :32, :32])
+    plain, off = demo.ksampler(None, latent), demo.guide(demo.image()[:, :32, :32], strength=0.0)[0]
+    for guidance in (None, paper(None), off):
+        assert torch.equal(demo.sample(guidance, latent)["samples"], plain["samples"])
+    assert torch.equal(FlowChefDecode.execute(plain, demo.rig.vae)[0], demo.decode(plain))
+    assert FlowChefReport.execute(plain, demo.rig.vae)[1] == "No goal is connected."
 
 
 def test_a_seed_reproduces_its_picture_and_another_does_not(demo, job):

@@ -15,7 +15,7 @@ from ...steering.soft import RunningLoss
 from ...steering.step import Move, Step
 from ...steering.trajectory import Aim
 
-LADDERS = {"rate": [0.0125, 0.025, 0.05, 0.1, 0.2], "prior": [0, 0.01, 0.1], "last_top": [0.3, 0.6, 0.9]}
+LADDERS = {"rate": [0.003, 0.006, 0.0125, 0.025, 0.05, 0.1], "prior": [0, 0.01, 0.1], "last_top": [0.15, 0.3, 0.6, 0.9]}
 WHITE = torch.ones(1, 3, 1, 1)  # it is told the backdrop
 
 

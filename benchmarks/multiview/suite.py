@@ -16,6 +16,7 @@ from ...cost_functions.multiview.goal import FINE, Multiview
 from ...cost_functions.multiview.turntable import Turntable
 from ...cost_functions.resample import shrink_to
 from ...demo.sheet import contact_sheet
+from ...demo.stand_in import narrowed
 from ...host.images import to_picture
 from ...nodes import FlowChefApply, FlowChefDecode, MultiviewGuidance
 from ...steering.default import DefaultMethod
@@ -127,7 +128,7 @@ def exact(_: Bench, args: argparse.Namespace) -> None:
 
 
 def trained(bench: Bench, args: argparse.Namespace) -> None:
-    vae, model = bench.rig.vae, learnt.load(bench.rig.vae, args.out)
+    model = learnt.load(vae := narrowed(bench.rig.vae), args.out)
     methods: dict[str, tuple[MakeMethod | None, float, int]] = {"unsteered": (None, 0, 8)}
     methods |= {f"FlowChef, {steps} steps": (None, 1, steps) for steps in args.steps}
     methods |= {name: (method, 1, 1) for name, (method, _) in _rivals(args).items()}
