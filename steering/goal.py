@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 from torch import Tensor
 
@@ -144,7 +144,7 @@ class Goal(ABC):
     def start(self, run: Run, latent: Tensor) -> Constraint:
         """`latent` is on the run's device. It is the goal's own picture if it fixes the size, else the sampler's."""
 
-    def select(self, items: Sequence[int]) -> Goal:
+    def select(self, items: Sequence[int]) -> Self:
         """For those of its batch alone."""
         return self
 

@@ -67,6 +67,6 @@ class Distillation:
                 noise = noise + (1 - s) * (clean - denoised) / s
             with torch.enable_grad():
                 optimiser.zero_grad()
-                (F.mse_loss(latent, denoised) / 4 + self.prior * voxels.roughness()).backward()  # type: ignore[no-untyped-call]
+                (F.mse_loss(latent, denoised) / 4 + self.prior * voxels.roughness()).backward()
             optimiser.step()
         return rendered(slice(None))

@@ -94,7 +94,8 @@ def learnt_figures(views: Tensor) -> dict[str, float]:
 
 def _rivals(args: argparse.Namespace) -> dict[str, tuple[MakeMethod, int]]:
     """With ten times our calls. They are tuned on the exact denoiser, on seeds of their own."""
-    tuned, calls, rivals = Tuned("solids", args), 10 * VIEWS * args.steps[0], {}
+    tuned, calls = Tuned("solids", args), 10 * VIEWS * args.steps[0]
+    rivals: dict[str, tuple[MakeMethod, int]] = {}
     for name in (name for name in ("RFDS", "RFDS-Rev") if not args.methods or name in args.methods):
         make = partial(rfds.Distillation, calls=calls, is_reversed=name != "RFDS")
 

@@ -37,7 +37,7 @@ class Voxels:
         return torch.optim.Adam(groups, betas=(0.8, 0.95), eps=FAINT, fused=True)
 
     def roughness(self) -> Tensor:
-        powers = torch.stack([at * level.square().mean((0, 2, 3, 4)) for at, level in zip(SIDES, self.levels)][1:])  # noqa: B905
+        powers = torch.stack([level.shape[-1] * level.square().mean((0, 2, 3, 4)) for level in self.levels[1:]])
         return SHAPE_PRIOR * powers[:, 0].sum() + powers[:, 1:].mean(1).sum()
 
     @torch.inference_mode(False)
@@ -52,7 +52,7 @@ class Voxels:
             drawn = view, torch.randint(pixels.shape[1], (RAYS,), generator=self.dice)
             error = _traced(self.grid(), rays[drawn], behind[drawn]) - pixels[drawn]
             optimiser.zero_grad()
-            (error.square().mean() + prior * self.roughness()).backward()  # type: ignore[no-untyped-call]
+            (error.square().mean() + prior * self.roughness()).backward()
             optimiser.step()
 
     def render(self, rays: Tensor, behind: Tensor) -> Tensor:

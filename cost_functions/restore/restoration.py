@@ -90,7 +90,7 @@ class Restoration(PictureGoal):
             plain = F.avg_pool2d(picture - item_of(self.guess, item, picture), seen.operators[0].scale)
             error = error.lerp(plain, F.avg_pool2d(repair.fixed.to(picture.device), seen.operators[0].scale))
         claim = f"Restore: {repair.diagnosis.text} Damaged again, the result is off your input by {{}}."
-        text, misses, _ = error_verdict(claim, error, seen.known == 1, "Restore: the mask covers all of it.")
+        text, misses, *_ = error_verdict(claim, error, seen.known == 1, "Restore: the mask covers all of it.")
         return Verdict(text, resize(misses, picture.shape[-2:]))
 
 
