@@ -41,9 +41,9 @@ class MaskedEditGuidance(io.ComfyNode):
                 *FRAMING,
                 io.Boolean.Input(
                     "find_if_empty",
-                    default=False,
+                    default=True,
                     optional=True,
-                    tooltip="If the connected mask has nothing painted, find the place from the prompts.",
+                    tooltip="If the connected mask has nothing painted: on finds the place, and off stops with advice.",
                 ),
             ],
             [GUIDANCE, LATENT],
@@ -64,7 +64,7 @@ class MaskedEditGuidance(io.ComfyNode):
         guidance: Socket | None = None,
         megapixels: float = 1.0,
         focus: str = "auto",
-        find_if_empty: bool = False,
+        find_if_empty: bool = True,
     ) -> io.NodeOutput:
         images.check_size(images.count(image, mask), *image.shape[1:3])
         picture, kind = images.to_picture(image), KINDS[preset]

@@ -85,8 +85,10 @@ class Editor:
     def undrawn(self):
         """Drawing with no GPU would take a core from the server."""
         self.page.evaluate("() => { app.canvas.pause_rendering = true }")
-        yield
-        self.page.evaluate("() => { app.canvas.pause_rendering = false }")
+        try:
+            yield
+        finally:
+            self.page.evaluate("() => { app.canvas.pause_rendering = false }")
 
     def browse(self):
         self.page.evaluate("() => app.extensionManager.command.execute('Comfy.BrowseTemplates')")

@@ -104,7 +104,7 @@ def test_an_empty_mask_is_no_mask(host, demo, kind, shape):
         return host.run(*ALL[kind](host, crop(demo), mask), 2)
 
     if kind in ("restore", "layout"):
-        with pytest.raises(RuntimeError, match=r"There is no.*Paint a mask"):
+        with pytest.raises(RuntimeError, match=r"There is no.*(Paint a mask|The mask is empty)"):
             run(torch.zeros(shape))
     else:
         assert torch.equal(run(torch.zeros(shape)), run(None))

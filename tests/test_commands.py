@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,10 @@ import torch
 from PIL import Image
 
 from flowchef import demo
+from flowchef.benchmarks import __main__ as bench
+from flowchef.benchmarks import rig
 from flowchef.demo import VAE
+from flowchef.demo.stand_in import narrowed
 from flowchef.scripts import environment
 from flowchef.scripts.bootstrap import ROOT
 from helpers import Studio
@@ -65,9 +69,12 @@ def test_the_demo_is_at_most_20_megabytes():
     assert sum(path.stat().st_size for path in demo.HERE.rglob("*")) <= 20e6
 
 
-def test_the_benchmark_tunes_runs_and_reports_every_method(tmp_path):
+def test_the_benchmark_tunes_runs_and_reports_every_method(tmp_path, monkeypatch):
     small = ["--size", "32", "--count", "1", "--seeds", "1", "--tuning-count", "1", "--steps", "4"]
-    run("benchmarks", *small, "--tasks", "box-hard", "--tune", "--out", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["bench", *small, "--tasks", "box-hard", "--tune", "--out", str(tmp_path)])
+    load = rig.load
+    monkeypatch.setattr(rig, "load", lambda args: replace(loaded := load(args), vae=narrowed(loaded.vae)))
+    bench.main()
     rows = {row["method"]: row for row in json.loads((tmp_path / "restore.json").read_text())}
     calls = {
         "FlowChef, 4 steps": 4,

@@ -94,18 +94,18 @@ def test_more_structure_keeps_more_of_the_source(demo):
 
 
 def test_a_connected_mask_with_nothing_painted_is_named(demo):
-    image, unpainted = demo.image()[:, :32, :32], torch.zeros(1, 64, 64)
+    image, unpainted = demo.image()[:, :32, :32], {"mask": torch.zeros(1, 64, 64), "find_if_empty": False}
     with pytest.raises(ValueError, match=r"The mask is empty: .* paint and save.* find_if_empty"):
-        demo.edit(image, "rose", mask=unpainted)
-    assert demo.edit(image, "rose", mask=unpainted, preset="change style")[0].active
-    assert not demo.edit(image, "rose", mask=unpainted, strength=0.0)[0].active
+        demo.edit(image, "rose", **unpainted)
+    assert demo.edit(image, "rose", **unpainted, preset="change style")[0].active
+    assert not demo.edit(image, "rose", **unpainted, strength=0.0)[0].active
 
 
 def test_the_found_mask_costs_8_calls_is_shown_and_holds_the_rest(demo):
     source = torch.tensor([0.2, 0.3, 0.15]).repeat(1, 128, 128, 1)
     source[:, 64:, :64] = demo.image("daisy_01")[:, ::2, ::2]
     with metered() as cost:
-        image, free = edited(demo, demo.edit(source, "daisy", mask=torch.zeros(64, 64), find_if_empty=True))
+        image, free = edited(demo, demo.edit(source, "daisy", mask=torch.zeros(64, 64)))
     assert cost["calls"] == 2 * 6 + 8
     assert free[:, 64:, :64].mean() > 2 * free[:, :64].mean() and 0.1 < free.mean() < 0.6
     assert torch.equal(image[free == 0], source[free == 0])

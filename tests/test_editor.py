@@ -177,6 +177,13 @@ def test_a_graph_runs_unsteered_without_its_only_goal(host, editor, mode):
     assert torch.equal(read(run(host, editor)[0]), read(expected))
 
 
+def test_an_edit_inside_a_mask_stops_if_nothing_is_painted(host, editor):
+    open_small(editor, "Edit inside a mask")
+    editor.on("LoadImage", "node.widgets[0].value = 'example.png'")
+    with pytest.raises(RuntimeError, match="The mask is empty"):
+        run(host, editor)
+
+
 def test_a_found_mask_is_corrected_as_the_note_says(host, editor, picture):
     open_small(editor, "Edit without a mask")
     (path,) = run(host, editor, "temp")
