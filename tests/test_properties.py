@@ -60,7 +60,7 @@ def draw(dice, node, studio, encoder, size):
                 else dice.choice([each.default, each.default, each.min, AFFORDABLE.get(each.id, each.max)])
             ),
         )()
-    return inputs
+    return inputs | {"megapixels": 0.02} if inputs.get("focus") == "mask" else inputs  # which enlarges to that size
 
 
 @pytest.mark.parametrize("seed", range(120))
